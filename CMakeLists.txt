@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24)
+project(hotgraph VERSION 0.1.0 LANGUAGES CXX)
+
+set(HOTGRAPH_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
+option(HOTGRAPH_PYTHON "Build the Python module" ${SKBUILD})
+option(HOTGRAPH_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(APPLE)
+  set(CMAKE_INSTALL_RPATH @loader_path)
+else()
+  set(CMAKE_INSTALL_RPATH $ORIGIN)
+endif()
+
+find_package(Threads REQUIRED)
+
+# What every target of ours compiles with.
+add_library(hotgraph_settings INTERFACE)
+target_include_directories(hotgraph_settings INTERFACE native native/include)
+target_compile_definitions(hotgraph_settings INTERFACE HOTGRAPH_VERSION="${PROJECT_VERSION}")
+target_compile_options(hotgraph_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${HOTGRAPH_WERROR}>:-Werror>>")
+
+# One object library for each layer.
+foreach(layer base ir formats passes device plan runtime)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/${layer}/*.cpp)
+  if(sources)
+    add_library(hotgraph_${layer} OBJECT ${sources})
+    target_link_libraries(hotgraph_${layer} PRIVATE hotgraph_settings)
+    list(APPEND layers hotgraph_${layer})
+  endif()
+endforeach()
+
+add_library(hotgraph SHARED)
+add_library(hotgraph::hotgraph ALIAS hotgraph)
+target_include_directories(hotgraph PUBLIC native/include)
+target_compile_features(hotgraph PUBLIC cxx_std_20)
+target_link_libraries(hotgraph PRIVATE ${layers} Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS hotgraph LIBRARY DESTINATION hotgraph)
+
+foreach(folder native/cpu cuda_src native/bindings)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,3 @@
+#pragma once
+
+#define HOTGRAPH_API __attribute__((visibility("default")))

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "hotgraph/error.h"
+#include "hotgraph/runtime.h"
+#include "hotgraph/session.h"
+#include "hotgraph/types.h"

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "hotgraph/runtime.h"
+
+namespace hotgraph {
+
+namespace detail {
+class Session;
+class Bound;
+}  // namespace detail
+
+struct SessionOptions {
+  Precision precision = Precision::Stored;
+  bool fuse = true;     ///< Off: each operator runs as written, which helps to tell a fault in a fusion.
+  bool checks = false;  ///< On: verifies the graph after each phase, and poisons and guards the arena. Slow.
+};
+
+/// An input's value: host memory, or a tensor of the session's runtime.
+struct Feed {
+  std::string name;
+  std::variant<TensorView, GpuTensor> value;
+};
+
+/// A row-major result in host memory, which `owner` keeps alive.
+struct HostArray {
+  TensorView view;
+  std::shared_ptr<void> owner;
+};
+
+using Shapes = std::map<std::string, std::vector<int64_t>>;
+
+struct StepInfo {
+  std::string op;      ///< With its attributes: "MatMul +bias gelu".
+  std::string kernel;
+  std::string device;
+  std::string result;  ///< Type and shape: "float16[1, 128, 384]".
+  std::vector<std::string> sources;  ///< The model's nodes that were fused into this step.
+};
+
+/// The plan of one segment. A model has one segment unless a shape or a branch depends on a value.
+struct PlanInfo {
+  std::vector<StepInfo> steps;
+  size_t arena_bytes = 0;
+  size_t peak_live_bytes = 0;  ///< The most that is live at any one step, which no placement can beat.
+};
+
+/// A session tied to fixed buffers. One thread at a time may use it.
+class HOTGRAPH_API BoundRun {
+ public:
+  /// Queues one replay, from inputs() into outputs().
+  void run() const;
+  /// A GpuTensor that was fed is used in place; host memory was copied.
+  std::vector<std::pair<std::string, GpuTensor>> inputs() const;
+  /// Each run overwrites these. One whose shape depends on values is replaced when its shape changes.
+  std::vector<std::pair<std::string, GpuTensor>> outputs() const;
+
+ private:
+  friend struct detail::Access;
+  explicit BoundRun(std::shared_ptr<detail::Bound> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<detail::Bound> impl_;
+};
+
+/// A loaded model. Copies of this handle share the session. Thread-safe.
+///
+/// Results come in the order of `outputs`, or of outputs() when that is empty.
+class HOTGRAPH_API GraphSession {
+ public:
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  /// How often the file uses each operator.
+  const std::map<std::string, int>& operators() const;
+  DeviceRuntime runtime() const;
+
+  /// Runs, waits, and gives the results in host memory.
+  std::vector<HostArray> run(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
+  /// Queues a run and gives its results on the device. A fault surfaces at the next wait.
+  std::vector<GpuTensor> enqueue(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
+  /// Plans for these inputs and runs once.
+  BoundRun bind(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
+
+  /// The plans for these input shapes. An input left out has the shape that it had in the last run, or else its
+  /// declared one with 1 for each open dimension. Where a value decides a shape, the inputs count as zeros.
+  std::vector<PlanInfo> explain(const Shapes& shapes = {}) const;
+  /// The graph as text after one of phases(), for shapes as in explain().
+  std::string graph_after(std::string_view phase, const Shapes& shapes = {}) const;
+  static std::vector<std::string> phases();
+
+  /// Gives back the weights, plans and arenas, and refuses new work.
+  void close() const;
+
+ private:
+  friend struct detail::Access;
+  explicit GraphSession(std::shared_ptr<detail::Session> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<detail::Session> impl_;
+};
+
+/// Loads an ONNX file. The file is mapped, and must not change while the session lives.
+HOTGRAPH_API GraphSession load(const std::filesystem::path& path, const DeviceRuntime& runtime,
+                               const SessionOptions& options = {});
+/// Loads an ONNX model from a copy of these bytes.
+HOTGRAPH_API GraphSession load(std::span<const std::byte> bytes, const DeviceRuntime& runtime,
+                               const SessionOptions& options = {});
+
+}  // namespace hotgraph

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "base/host_tensor.h"
+#include "ir/ops.h"
+
+namespace hotgraph {
+
+/// A value that is known when a plan is compiled.
+///
+/// A *weight* lasts as long as its model and is put on a device once, for all plans. It holds only a way to get its
+/// elements, so a folded weight takes no host memory once it is packed. A *literal* follows from the input shapes
+/// and belongs to one plan.
+class Constant {
+ public:
+  /// Up to this many elements, results are computed at once and constants are compared by content.
+  static constexpr int64_t kSmall = 64;
+
+  static ConstantPtr literal(HostTensor value);
+  /// `load` may be called many times, from any thread.
+  static ConstantPtr weight(const TensorType& type, std::function<HostTensor()> load);
+
+  const TensorType& type() const { return type_; }
+  bool is_weight() const { return is_weight_; }
+  HostTensor host() const { return load_ ? load_() : value_; }
+  /// Appends bytes that are equal for two constants only if their values are.
+  void append_key(std::string& key) const;
+
+ private:
+  Constant() = default;
+  TensorType type_;
+  bool is_weight_ = false;
+  HostTensor value_;
+  std::function<HostTensor()> load_;
+};
+
+/// Runs one primitive or heavy op on the host. An absent input is null.
+using Evaluator = std::function<HostTensor(const Op&, std::span<const HostTensor* const>, const TensorType& result)>;
+
+/// Folds constants for one model, and remembers the weights that it derived, so that every plan finds the same ones.
+class Folder {
+ public:
+  explicit Folder(Evaluator evaluator) : evaluator_(std::move(evaluator)) {}
+
+  /// Computes the op now.
+  ConstantPtr literal(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) const;
+  /// A weight that computes the op whenever its elements are asked for.
+  ConstantPtr weight(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result);
+
+ private:
+  Evaluator evaluator_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, ConstantPtr> weights_;
+};
+
+}  // namespace hotgraph
