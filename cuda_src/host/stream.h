@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <mutex>
+
+#include "device/backend.h"
+#include "host/context.h"
+
+namespace hotgraph::cuda {
+
+class Allocator;
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(std::shared_ptr<const Context> context, std::shared_ptr<Allocator> allocator);
+  ~CudaStream() override;
+
+  const Context& context() const { return *context_; }
+  cudaStream_t native() const { return stream_; }
+  /// In host memory that kernels can write. Its `site` is 0 while there is no fault.
+  Fault* fault_record() const { return reinterpret_cast<Fault*>(fault_record_->data()); }
+
+  /// Captures the launches as one CUDA graph, which replays on this stream.
+  std::unique_ptr<Linked> link(std::span<const Launch> launches);
+
+  void upload(Address destination, const void* source, size_t bytes) override;
+  void download(void* destination, Address source, size_t bytes) override;
+  void copy(Address destination, Address source, size_t bytes) override;
+  std::optional<Fault> wait() override;
+  std::unique_ptr<Event> record() override;
+  uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(stream_); }
+  void follow(uintptr_t other) override;
+  void precede(uintptr_t other) override;
+
+ private:
+  CudaStream(std::shared_ptr<const Context> context, std::shared_ptr<Allocator> allocator,
+             std::shared_ptr<Buffer> fault_record);
+  void order(cudaStream_t first, cudaStream_t second) const;
+
+  std::shared_ptr<const Context> context_;
+  std::shared_ptr<Allocator> allocator_;
+  std::shared_ptr<Buffer> fault_record_;
+  std::mutex fault_mutex_;
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace hotgraph::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "ir/ops.h"
+
+// The activations of op::Epilogue from the hardware's exponential and reciprocal, accurate to about 1e-6. NaN passes
+// through all of them.
+
+namespace hotgraph::cuda {
+
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
+
+/// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, with its constants rescaled.
+__device__ __forceinline__ float gelu(float x) {
+  const float t = __fdividef(1.0F, fmaf(0.23164189F, fabsf(x), 1.0F));
+  const float series =
+      t * (0.127414796F + t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F))));
+  const float tail = series * __expf(-0.5F * x * x);
+  return x * (x > 0 ? 1.0F - tail : tail);
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2u).
+__device__ __forceinline__ float gelu_tanh(float x) {
+  return x * sigmoid(x * fmaf(0.0713548163F, x * x, 1.5957691216F));
+}
+
+template <int N, class Function>
+__device__ __forceinline__ void transform(float (&values)[N], Function function) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] = function(values[i]);
+}
+
+template <int N>
+__device__ __forceinline__ void activate(float (&values)[N], const op::Epilogue& epilogue) {
+  using enum op::Activation;
+  switch (epilogue.activation) {
+    case None: return;
+    case Relu: return transform(values, [](float x) { return x < 0 ? 0.0F : x; });
+    case Clamp:
+      return transform(values, [low = epilogue.low, high = epilogue.high](float x) {
+        const float raised = x < low ? low : x;
+        return raised > high ? high : raised;
+      });
+    case Gelu: return transform(values, [](float x) { return gelu(x); });
+    case GeluTanh: return transform(values, [](float x) { return gelu_tanh(x); });
+    case Silu: return transform(values, [](float x) { return x * sigmoid(x); });
+    case Sigmoid: return transform(values, [](float x) { return sigmoid(x); });
+    case Tanh: return transform(values, [](float x) { return tanhf(x); });
+  }
+}
+
+/// Turns sums into results. An absent bias or residual is given as zeros.
+template <int N>
+__device__ __forceinline__ void apply_epilogue(float (&values)[N], const float (&bias)[N], const float (&residual)[N],
+                                               const op::Epilogue& epilogue) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    values[i] = fmaf(values[i], epilogue.scale, bias[i]);
+    if (!epilogue.residual_last) values[i] += residual[i];
+  }
+  activate(values, epilogue);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (epilogue.residual_last) values[i] += residual[i];
+  }
+}
+
+}  // namespace hotgraph::cuda
