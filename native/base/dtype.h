@@ -18,6 +18,8 @@ float bf16_to_float(uint16_t bits);
 /// Both round to nearest even and keep NaN.
 uint16_t float_to_f16(float value);
 uint16_t float_to_bf16(float value);
+/// Converts a run of elements from one float type to another.
+void convert_floats(void* destination, DType to, const void* source, DType from, int64_t count);
 
 /// One element of any type. Floats use `real`; integers and bool use `integer`, with uint64 as its bit pattern.
 struct Scalar {

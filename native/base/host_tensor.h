@@ -25,6 +25,8 @@ struct HostTensor : TensorType {
   }
   /// Itself if it is row-major, and otherwise a copy.
   HostTensor dense() const;
+  /// Row-major, in another float type or in its own.
+  HostTensor converted(DType to) const;
   /// The elements in row-major order, converted.
   std::vector<int64_t> integers() const;
   std::vector<double> reals() const;

@@ -12,6 +12,8 @@ namespace hotgraph {
 Strides row_major(const Shape& shape);
 /// Strides without gaps, where `order` lists the axes from the outermost to the innermost.
 Strides dense_strides(const Shape& shape, const Dims& order);
+/// The axes from the largest stride to the smallest. Those of size 1 and those that repeat keep their places.
+Dims memory_order(const Shape& shape, const Strides& strides);
 /// The order N, spatial..., C of a tensor whose axes are N, C, spatial...
 Dims channels_last(int rank);
 /// Whether two sets of strides address every element alike.

@@ -13,8 +13,9 @@ namespace hotgraph {
 
 /// Makes checked nodes. Types and shapes that do not fit throw InputError. Axes may be negative.
 ///
-/// It folds as it goes: small results of constants become constants, views that change nothing disappear, and an op
-/// with an empty input or result becomes a filled constant.
+/// It folds as it goes: small results of constants become constants, so does work on weights that cannot depend on the
+/// input shapes, views that change nothing disappear, and an op with an empty input or result becomes a filled
+/// constant.
 class Builder {
  public:
   Builder(Graph& graph, Folder& folder) : graph_(graph), folder_(folder) {}
@@ -23,8 +24,8 @@ class Builder {
 
   /// New nodes are credited to this node of the file.
   void set_source(std::optional<SourceId> source) { source_ = source; }
-  /// While this is on, an op on constants gives a weight, whatever its size. Weights are kept for the life of the model,
-  /// so turn it on only for work that does not depend on the input shapes.
+  /// While this is on, an op on constants gives a weight, whatever its size. Weights are kept for the life of the
+  /// model, so turn it on only for work that does not depend on the input shapes.
   void set_fold_weights(bool on) { fold_weights_ = on; }
   /// Calls `make` with weight folding on.
   template <class Make>
@@ -95,6 +96,8 @@ class Builder {
   Value binary(ScalarOp op, Value a, Value b) { return map(op, {a, b}); }
   Value binary(ScalarOp op, Value a, double b) { return map(op, a, b); }
   Value binary(ScalarOp op, double a, Value b) { return map(op, a, b); }
+  Value as_indices(Value indices);
+  Value shorter_view(const Op& op, Value x, const TensorType& type);
   Value fold(const Op& op, std::span<const Value> inputs, const TensorType& type);
   Value without_empty_inputs(const Op& op, std::span<const Value> inputs, const TensorType& type);
 

@@ -28,15 +28,22 @@ class Constant {
   const TensorType& type() const { return type_; }
   bool is_weight() const { return is_weight_; }
   HostTensor host() const { return load_ ? load_() : value_; }
+  /// The one value of all its elements, if it has one element or is a view of a constant that has.
+  const std::optional<Scalar>& uniform() const { return uniform_; }
   /// Appends bytes that are equal for two constants only if their values are.
   void append_key(std::string& key) const;
 
  private:
+  friend class Folder;
   Constant() = default;
+  static std::shared_ptr<Constant> holding(HostTensor value, bool is_weight);
+
   TensorType type_;
   bool is_weight_ = false;
   HostTensor value_;
   std::function<HostTensor()> load_;
+  int load_cost_ = 0;  ///< How many ops `load_` runs.
+  std::optional<Scalar> uniform_;
 };
 
 /// Runs one primitive or heavy op on the host. An absent input is null.
@@ -53,9 +60,14 @@ class Folder {
   ConstantPtr weight(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result);
 
  private:
+  struct Derived {
+    ConstantPtr weight;
+    std::vector<ConstantPtr> operands;  ///< Kept alive because the key holds their addresses.
+  };
+
   Evaluator evaluator_;
   std::mutex mutex_;
-  std::unordered_map<std::string, ConstantPtr> weights_;
+  std::unordered_map<std::string, Derived> weights_;
 };
 
 }  // namespace hotgraph

@@ -161,10 +161,10 @@ struct Norm {
 struct Softmax {};
 
 /// (q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], mask? [B, H, S, T]) gives softmax(scale * q k' + mask) v, of shape
-/// [B, H, S, E]. Head h reads group h / (H / G). With `causal`, query i sees the keys up to i + T - S. The mask is added
-/// in float32, so a row whose mask is all the lowest float32 is uniform. A row of scores that is all -inf gives NaN,
-/// or zeros with `zero_masked_rows`.
-/// Kernels see a last stride of 1 on q, k, v and the result, which has q's type, and a float32 mask with any strides.
+/// [B, H, S, E]. Head h reads group h / (H / G). With `causal`, query i sees the keys up to i + T - S. The mask is
+/// added in float32, so a row whose mask is all the lowest float32 is uniform. A row of scores that is all -inf gives
+/// NaN, or zeros with `zero_masked_rows`. Kernels see a last stride of 1 on q, k, v and the result, which has q's type,
+/// and a float32 mask with any strides.
 struct Attention {
   float scale = 1;
   bool causal = false;

@@ -19,8 +19,8 @@ struct Access;
 class GpuTensor;
 
 struct RuntimeOptions {
-  int threads = 0;          ///< CPU threads. 0 means one for each core that the process may use.
-  size_t memory_limit = 0;  ///< The most device bytes that the runtime may hold. 0 means no limit.
+  int threads = 0;                        ///< CPU threads. 0 means one for each core that the process may use.
+  size_t memory_limit = 0;                ///< The most device bytes that the runtime may hold. 0 means no limit.
   bool vendor_libraries = true;           ///< Lets cuBLASLt, where it is installed, compete with our own kernels.
   std::vector<std::string> library_dirs;  ///< Searched for NVIDIA's libraries before the system's folders.
 };

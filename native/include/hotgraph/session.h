@@ -39,10 +39,10 @@ struct HostArray {
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
 struct StepInfo {
-  std::string op;      ///< With its attributes: "MatMul +bias gelu".
+  std::string op;  ///< With its attributes: "MatMul +bias gelu".
   std::string kernel;
   std::string device;
-  std::string result;  ///< Type and shape: "float16[1, 128, 384]".
+  std::string result;                ///< Type and shape: "float16[1, 128, 384]".
   std::vector<std::string> sources;  ///< The model's nodes that were fused into this step.
 };
 

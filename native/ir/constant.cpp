@@ -1,0 +1,112 @@
+#include "ir/constant.h"
+
+#include "ir/key.h"
+#include "ir/views.h"
+
+namespace hotgraph {
+namespace {
+
+/// A weight that would take more ops than this to recompute is held instead. That bounds the depth of the recursion,
+/// and the repeated work where operands are shared.
+constexpr int kMaxLoadCost = 64;
+
+HostTensor view_of(const Op& view, HostTensor x, const TensorType& result) {
+  auto placement = place_view(view, x.shape, {x.strides, 0});
+  if (!placement) {
+    x = x.dense();
+    placement = Placement{row_major(result.shape), 0};
+  }
+  return {result, placement->strides, x.data + placement->offset * static_cast<int64_t>(size_of(x.dtype)), x.owner};
+}
+
+HostTensor concatenate(int axis, std::span<const HostTensor> parts, const TensorType& result) {
+  HostTensor whole = HostTensor::allocate(result);
+  whole.strides = dense_strides(result.shape, memory_order(parts[0].shape, parts[0].strides));
+  const size_t size = size_of(result.dtype);
+  std::byte* next = whole.data;
+  for (const HostTensor& part : parts) {
+    copy_strided(next, whole.strides, part.data, part.strides, part.shape, size);
+    next += static_cast<size_t>(part.shape[axis] * whole.strides[axis]) * size;
+  }
+  return whole;
+}
+
+HostTensor compute(const Evaluator& evaluator, const Op& op, std::span<const ConstantPtr> inputs,
+                   const TensorType& result) {
+  if (is_view(op)) return view_of(op, inputs[0]->host(), result);
+  std::vector<HostTensor> values(inputs.size());
+  std::vector<const HostTensor*> operands(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]) operands[i] = &(values[i] = inputs[i]->host());
+  }
+  if (const auto* concat = std::get_if<op::Concat>(&op)) return concatenate(concat->axis, values, result);
+  return evaluator(op, operands, result);
+}
+
+}  // namespace
+
+std::shared_ptr<Constant> Constant::holding(HostTensor value, bool is_weight) {
+  std::shared_ptr<Constant> constant(new Constant);
+  constant->type_ = static_cast<const TensorType&>(value);
+  constant->is_weight_ = is_weight;
+  if (value.count() > 0 && same_strides(value.shape, value.strides, Dims::filled(value.rank(), 0))) {
+    constant->uniform_ = load_scalar(value.data, value.dtype);
+  }
+  constant->value_ = std::move(value);
+  return constant;
+}
+
+ConstantPtr Constant::literal(HostTensor value) { return holding(std::move(value), false); }
+
+ConstantPtr Constant::weight(const TensorType& type, std::function<HostTensor()> load) {
+  if (type.count() <= kSmall) return holding(load(), true);
+  std::shared_ptr<Constant> constant(new Constant);
+  constant->type_ = type;
+  constant->is_weight_ = true;
+  constant->load_ = std::move(load);
+  return constant;
+}
+
+void Constant::append_key(std::string& key) const {
+  if (uniform_) {
+    add_to_key(key, 'u', type_, uniform_->real, uniform_->integer);
+  } else if (is_weight_ && type_.count() > kSmall) {
+    add_to_key(key, 'w', this);
+  } else {
+    add_to_key(key, 'v', value_);
+  }
+}
+
+ConstantPtr Folder::literal(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) const {
+  return Constant::literal(compute(evaluator_, op, inputs, result));
+}
+
+ConstantPtr Folder::weight(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) {
+  std::string key;
+  append_key(key, op);
+  int cost = 1;
+  for (const ConstantPtr& input : inputs) {
+    add_to_key(key, input != nullptr);
+    if (!input) continue;
+    input->append_key(key);
+    cost += input->load_cost_;
+  }
+
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = weights_.find(key); found != weights_.end()) return found->second.weight;
+  std::vector<ConstantPtr> operands(inputs.begin(), inputs.end());
+  std::shared_ptr<Constant> weight;
+  if (result.count() <= Constant::kSmall || cost > kMaxLoadCost || (is_view(op) && inputs[0]->uniform())) {
+    weight = Constant::holding(compute(evaluator_, op, inputs, result), true);
+  } else {
+    weight.reset(new Constant);
+    weight->type_ = result;
+    weight->is_weight_ = true;
+    weight->load_ = [evaluator = evaluator_, op, operands, result] { return compute(evaluator, op, operands, result); };
+    weight->load_cost_ = cost;
+  }
+  weights_.emplace(std::move(key), Derived{weight, std::move(operands)});
+  return weight;
+}
+
+}  // namespace hotgraph

@@ -1,0 +1,92 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+
+namespace hotgraph {
+namespace {
+
+Value resolved(Value value) {
+  while (value != nullptr && value->replacement != nullptr) value = value->replacement;
+  return value;
+}
+
+}  // namespace
+
+Value storage_of(Value value) {
+  while (is_view(value->op)) value = value->inputs[0];
+  return value;
+}
+
+Value Graph::add(Op op, std::vector<Value> inputs, const TensorType& type) {
+  Node& node = nodes_.emplace_back();
+  static_cast<TensorType&>(node) = type;
+  node.op = std::move(op);
+  node.inputs = std::move(inputs);
+  node.index = -1;
+  for (Value input : node.inputs) {
+    if (input != nullptr) ++input->uses;
+  }
+  return &node;
+}
+
+void Graph::replace(Value old, Value with) {
+  old->replacement = with;
+  with->uses += old->uses;
+  old->uses = 0;
+  // A new view of new work, such as a transposed Norm, is no step of its own, so the work takes the credit.
+  Value heir = with;
+  while (is_view(heir->op) && heir->inputs[0]->index < 0) heir = heir->inputs[0];
+
+  std::vector<Value> unused{old};
+  while (!unused.empty()) {
+    Value node = unused.back();
+    unused.pop_back();
+    // The longer list moves, which keeps a long chain of rewrites from being quadratic.
+    if (node->sources.size() > heir->sources.size()) std::swap(node->sources, heir->sources);
+    heir->sources.insert(heir->sources.end(), node->sources.begin(), node->sources.end());
+    node->sources.clear();
+    follow_replacements(node);
+    for (Value input : node->inputs) {
+      if (input != nullptr && --input->uses == 0) unused.push_back(input);
+    }
+  }
+}
+
+void Graph::follow_replacements(Value node) {
+  for (Value& input : node->inputs) input = resolved(input);
+}
+
+void Graph::sort() {
+  constexpr int kUnseen = -1;
+  for (Node& node : nodes_) {
+    node.index = kUnseen;
+    node.uses = 0;
+  }
+  order_.clear();
+
+  // Depth first, which computes each value shortly before its first reader.
+  struct Visit {
+    Value node;
+    size_t next_input;
+  };
+  std::vector<Visit> path;
+  const auto read = [&](Value& value) {
+    value = resolved(value);
+    if (value != nullptr && value->uses++ == 0) path.push_back({value, 0});
+  };
+  for (Value& output : outputs) {
+    read(output);
+    while (!path.empty()) {
+      Visit& visit = path.back();
+      if (visit.next_input < visit.node->inputs.size()) {
+        read(visit.node->inputs[visit.next_input++]);
+      } else {
+        visit.node->index = static_cast<int>(order_.size());
+        order_.push_back(visit.node);
+        path.pop_back();
+      }
+    }
+  }
+}
+
+}  // namespace hotgraph

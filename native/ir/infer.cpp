@@ -1,0 +1,292 @@
+#include "ir/infer.h"
+
+#include "base/text.h"
+#include "ir/constant.h"
+
+namespace hotgraph {
+namespace {
+
+/// Far above any real window, and low enough that sums and products of two attributes cannot overflow.
+constexpr int64_t kMaxWindowValue = int64_t{1} << 30;
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  if (!condition) fail<InputError>(message...);
+}
+
+bool admits(ScalarOpInfo::Takes takes, DType dtype) {
+  switch (takes) {
+    case ScalarOpInfo::Takes::Number: return dtype != DType::Bool;
+    case ScalarOpInfo::Takes::Float: return is_float(dtype);
+    case ScalarOpInfo::Takes::Bits: return !is_float(dtype);
+    case ScalarOpInfo::Takes::Any: break;
+  }
+  return true;
+}
+
+void check_instruction(const ScalarProgram& program, size_t index) {
+  const Instruction& instruction = program[index];
+  const ScalarOpInfo& info = info_of(instruction.op);
+  for (int i = 0; i < info.arity; ++i) require(instruction.operands.at(i) < index, info.name, " reads a later value");
+  if (info.arity == 0 || instruction.op == ScalarOp::Cast) return;
+
+  const auto type_of = [&](int i) { return program[instruction.operands.at(i)].type; };
+  const int first = instruction.op == ScalarOp::Where ? 1 : 0;
+  require(first == 0 || type_of(0) == DType::Bool, "where needs a bool condition, not ", type_of(0));
+  const DType dtype = type_of(first);
+  require(type_of(info.arity - 1) == dtype, info.name, " needs operands of one type, not ", dtype, " and ",
+          type_of(info.arity - 1));
+  require(admits(info.takes, dtype), info.name, " is not defined for ", dtype);
+  require(instruction.type == (info.gives == ScalarOpInfo::Gives::Bool ? DType::Bool : dtype), info.name,
+          " cannot give ", instruction.type);
+}
+
+Shape slide(const Shape& x, int64_t channels, const op::Window& window, bool ceil_mode) {
+  const int spatial = x.size() - 2;
+  require(spatial >= 1, "a window needs a batch, a channel and a spatial axis, but the input is ", x);
+  if (spatial > 3) fail<UnsupportedError>("a window has at most 3 spatial axes, but the input is ", x);
+  const auto check = [&](std::string_view name, const Dims& dims, int64_t least) {
+    const auto in_range = [&](int64_t value) { return value >= least && value <= kMaxWindowValue; };
+    require(dims.size() == spatial && std::ranges::all_of(dims, in_range), "the window's ", name, ' ', dims,
+            " cannot apply to an input of shape ", x);
+  };
+  check("size", window.size, 1);
+  check("strides", window.strides, 1);
+  check("dilations", window.dilations, 1);
+  check("padding", window.pad_before, 0);
+  check("padding", window.pad_after, 0);
+
+  Shape result{x[0], channels};
+  for (int i = 0; i < spatial; ++i) {
+    const int64_t stride = window.strides[i];
+    const int64_t reach = (window.size[i] - 1) * window.dilations[i] + 1;
+    const int64_t start_limit = x[i + 2] + window.pad_before[i];
+    const int64_t room = start_limit + window.pad_after[i] - reach + (ceil_mode ? stride - 1 : 0);
+    require(room >= 0, "the input ", x, " is smaller than the window ", window.size);
+    const int64_t last = room / stride;
+    result.push_back(ceil_mode && last * stride >= start_limit ? last : last + 1);
+  }
+  return result;
+}
+
+class Inference {
+ public:
+  Inference(std::span<const Value> inputs, FloatTypes floats) : inputs_(inputs), floats_(floats) {}
+
+  TensorType operator()(const op::Input& /*op*/) const { fail<Error>("an input's type cannot be inferred"); }
+  TensorType operator()(const op::Const& op) const { return op.value->type(); }
+  TensorType operator()(const op::Iota& op) const { return {DType::I64, {op.count}}; }
+
+  TensorType operator()(const op::Reshape& op) const {
+    require(element_count(op.shape) == x().count(), "cannot reshape ", x().shape, " to ", op.shape);
+    return {x().dtype, op.shape};
+  }
+
+  TensorType operator()(const op::Permute& op) const {
+    const Dims axes = Dims::axes(x().rank());
+    require(std::ranges::is_permutation(op.order, axes), op.order, " is not an order of the axes of ", x().shape);
+    return {x().dtype, x().shape.permuted(op.order)};
+  }
+
+  TensorType operator()(const op::Slice& op) const {
+    TensorType result = x();
+    const int64_t extent = result.shape[axis(op.axis)];
+    const bool starts_inside = op.start >= 0 && op.start < extent;
+    const auto ends_inside = [&] {
+      return op.step > 0 ? op.count - 1 <= (extent - 1 - op.start) / op.step : op.count - 1 <= -(op.start / op.step);
+    };
+    require(op.count == 0 || (op.count > 0 && op.step != 0 && starts_inside && ends_inside()), "cannot take ", op.count,
+            " elements from ", op.start, " in steps of ", op.step, " on axis ", op.axis, " of ", x().shape);
+    result.shape[op.axis] = op.count;
+    return result;
+  }
+
+  TensorType operator()(const op::Broadcast& op) const {
+    require(broadcast_shapes(x().shape, op.shape) == op.shape, "cannot broadcast ", x().shape, " to ", op.shape);
+    return {x().dtype, op.shape};
+  }
+
+  TensorType operator()(const op::Concat& op) const {
+    TensorType result = x();
+    for (size_t i = 1; i < inputs_.size(); ++i) {
+      require(same_type(in(i), x()) && same_off_axis(in(i), x(), op.axis), "cannot concatenate ", x(), " and ", in(i),
+              " on axis ", op.axis);
+      result.shape[op.axis] += in(i).shape[op.axis];
+      result.count();
+    }
+    return result;
+  }
+
+  TensorType operator()(const op::Map& op) const {
+    require(!op.program.empty(), "a Map has no program");
+    for (size_t i = 0; i < op.program.size(); ++i) {
+      const Instruction& instruction = op.program[i];
+      if (instruction.op == ScalarOp::Input) {
+        require(same_type(in(instruction.operands[0]).dtype, instruction.type), "a Map reads ",
+                in(instruction.operands[0]), " as ", instruction.type);
+      }
+      check_instruction(op.program, i);
+    }
+    TensorType result{op.program.back().type, {}};
+    for (size_t i = 0; i < inputs_.size(); ++i) result.shape = broadcast_shapes(result.shape, in(i).shape);
+    return result;
+  }
+
+  TensorType operator()(const op::Reduce& op) const {
+    using Kind = op::Reduce::Kind;
+    require(op.axes >> x().rank() == 0, "a reduction names an axis that ", x().shape, " does not have");
+    require(x().dtype != DType::Bool || op.kind >= Kind::Max, "cannot sum or multiply bool");
+    TensorType result = x();
+    for (int i = 0; i < result.rank(); ++i) {
+      if ((op.axes >> i & 1) != 0) result.shape[i] = 1;
+    }
+    if (op.kind == Kind::ArgMax || op.kind == Kind::ArgMin) result.dtype = DType::I64;
+    return result;
+  }
+
+  TensorType operator()(const op::Scan& /*op*/) const {
+    require(x().rank() > 0 && x().dtype != DType::Bool, "cannot take a running sum of ", x());
+    return x();
+  }
+
+  TensorType operator()(const op::Gather& op) const {
+    const TensorType& indices = in(1);
+    require(indices.dtype == DType::I64, "indices must be int64, not ", indices.dtype);
+    if (op.elementwise) {
+      require(same_off_axis(indices, x(), op.axis), "indices ", indices.shape, " do not fit data ", x().shape);
+      return {x().dtype, indices.shape};
+    }
+    return {x().dtype, x().shape.sub(0, axis(op.axis)) + indices.shape + x().shape.sub(op.axis + 1, x().rank())};
+  }
+
+  TensorType operator()(const op::Scatter& op) const {
+    require(in(1).dtype == DType::I64 && same_off_axis(in(1), x(), op.axis) && in(2).shape == in(1).shape &&
+                same_type(in(2), x()),
+            "cannot scatter ", in(2), " at ", in(1), " into ", x());
+    return x();
+  }
+
+  TensorType operator()(const op::MatMul& /*op*/) const {
+    const TensorType& a = x();
+    const TensorType& b = in(op::kWeight);
+    const int rank = a.rank();
+    require(rank >= 2 && a.dtype == b.dtype && a.dtype != DType::Bool &&
+                (b.rank() == 2 || (b.rank() == rank && a.shape.sub(0, rank - 2) == b.shape.sub(0, rank - 2))) &&
+                a.shape[-1] == b.shape[-2],
+            "cannot multiply ", a, " by ", b);
+    TensorType result = a;
+    result.shape[-1] = b.shape[-1];
+    return with_epilogue(result, b.shape[-1]);
+  }
+
+  TensorType operator()(const op::Conv& op) const {
+    const TensorType& w = in(op::kWeight);
+    require(is_float(x().dtype) && w.dtype == x().dtype && w.rank() == x().rank() && w.rank() >= 3 && op.groups > 0 &&
+                x().shape[1] % op.groups == 0 && x().shape[1] / op.groups == w.shape[1] &&
+                w.shape[0] % op.groups == 0 && w.shape.sub(2, w.rank()) == op.window.size,
+            "cannot convolve ", x(), " with weights ", w, " in ", op.groups, op.groups == 1 ? " group" : " groups");
+    return with_epilogue({x().dtype, slide(x().shape, w.shape[0], op.window, false)}, w.shape[0]);
+  }
+
+  TensorType operator()(const op::Pool& op) const {
+    require(x().rank() >= 3 && (op.kind == op::Pool::Kind::Max ? x().dtype != DType::Bool : is_float(x().dtype)),
+            "cannot pool ", x());
+    return {x().dtype, slide(x().shape, x().shape[1], op.window, op.ceil_mode)};
+  }
+
+  TensorType operator()(const op::Norm& /*op*/) const {
+    require(x().rank() > 0 && is_float(x().dtype), "cannot normalize ", x());
+    check_vector(1, "gain", x().shape[-1]);
+    check_vector(2, "bias", x().shape[-1]);
+    return x();
+  }
+
+  TensorType operator()(const op::Softmax& /*op*/) const {
+    require(x().rank() > 0 && is_float(x().dtype), "cannot take the softmax of ", x());
+    return x();
+  }
+
+  TensorType operator()(const op::Attention& /*op*/) const {
+    const Shape& q = x().shape;
+    const Shape& k = in(1).shape;
+    const Shape& v = in(2).shape;
+    require(is_float(x().dtype) && in(1).dtype == x().dtype && in(2).dtype == x().dtype && q.size() == 4 &&
+                k.size() == 4 && v.size() == 4 && k.sub(0, 3) == v.sub(0, 3) && q[0] == k[0] && q[3] == k[3] &&
+                k[1] > 0 && q[1] % k[1] == 0,
+            "queries ", x(), ", keys ", in(1), " and values ", in(2), " do not fit together");
+    const Shape scores{q[0], q[1], q[2], k[2]};
+    if (has(3)) require(is_float(in(3).dtype) && in(3).shape == scores, "the mask ", in(3), " does not fit ", scores);
+    return {x().dtype, {q[0], q[1], q[2], v[3]}};
+  }
+
+  bool same_type(DType a, DType b) const {
+    return a == b || (floats_ == FloatTypes::Interchangeable && is_float(a) && is_float(b));
+  }
+
+ private:
+  bool has(size_t i) const { return i < inputs_.size() && inputs_[i] != nullptr; }
+  const TensorType& in(size_t i) const {
+    if (!has(i)) fail<InputError>("operand ", i, " is missing");
+    return inputs_[i]->type();
+  }
+  const TensorType& x() const { return in(0); }
+  int axis(int axis) const {
+    require(axis >= 0, "axis ", axis, " is not normalized");
+    return normalize_axis(axis, x().rank());
+  }
+  bool same_type(const TensorType& a, const TensorType& b) const { return same_type(a.dtype, b.dtype); }
+  bool same_off_axis(TensorType a, const TensorType& b, int free_axis) const {
+    if (a.rank() != b.rank()) return false;
+    a.shape[axis(free_axis)] = b.shape[axis(free_axis)];
+    return a.shape == b.shape;
+  }
+  void check_vector(size_t i, std::string_view name, int64_t size) const {
+    if (!has(i)) return;
+    require(is_float(in(i).dtype) && in(i).shape == Shape{size}, "the ", name, " is ", in(i), ", expected ", size,
+            " floats");
+  }
+  TensorType with_epilogue(const TensorType& result, int64_t columns) const {
+    check_vector(op::kBias, "bias", columns);
+    if (has(op::kResidual)) {
+      const TensorType& residual = in(op::kResidual);
+      require(same_type(residual, result) && residual.shape == result.shape, "the residual is ", residual,
+              ", expected ", result);
+    }
+    return result;
+  }
+
+  std::span<const Value> inputs_;
+  FloatTypes floats_;
+};
+
+void verify_node(const Node& node, FloatTypes floats) {
+  for (const Value input : node.inputs) {
+    require(input == nullptr || (input->index >= 0 && input->index < node.index), "it reads a later node");
+  }
+  if (node.is<op::Input>()) return;
+  const Inference inference(node.inputs, floats);
+  TensorType expected = std::visit(inference, node.op);
+  // A fused Map keeps its shape even where a constant that it has absorbed was what gave it.
+  if (node.is<op::Map>()) expected.shape = broadcast_shapes(expected.shape, node.shape);
+  const bool dtype_fits =
+      is_view(node.op) ? expected.dtype == node.dtype : inference.same_type(expected.dtype, node.dtype);
+  require(dtype_fits && expected.shape == node.shape, "it is ", node.type(), ", expected ", expected);
+}
+
+}  // namespace
+
+TensorType infer(const Op& op, std::span<const Value> inputs, FloatTypes floats) {
+  return std::visit(Inference(inputs, floats), op);
+}
+
+void verify(const Graph& graph, FloatTypes floats) {
+  for (const Value node : graph.order()) {
+    try {
+      verify_node(*node, floats);
+    } catch (const InputError& error) {
+      fail<Error>("the graph is malformed at %", node->index, " (", describe(node->op), "): ", error.what());
+    }
+  }
+}
+
+}  // namespace hotgraph

@@ -1,0 +1,47 @@
+#include "ir/printer.h"
+
+#include "base/strides.h"
+#include "base/text.h"
+
+namespace hotgraph {
+namespace {
+
+std::string names_of(const std::vector<Value>& values) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const Value value : values) names.push_back(value != nullptr ? cat('%', value->index) : "_");
+  return join(names);
+}
+
+}  // namespace
+
+std::string describe(const Node& node) {
+  std::string text = describe(node.op);
+  const auto mention = [&](size_t input, std::string_view name) {
+    if (input < node.inputs.size() && node.inputs[input] != nullptr) text += cat(" +", name);
+  };
+  if (node.is<op::MatMul, op::Conv>()) {
+    mention(op::kBias, "bias");
+    mention(op::kResidual, "residual");
+  } else if (node.is<op::Norm>()) {
+    mention(1, "gain");
+    mention(2, "bias");
+  } else if (node.is<op::Attention>()) {
+    mention(3, "mask");
+  }
+  return text;
+}
+
+std::string print(const Graph& graph) {
+  std::string text;
+  for (const Value node : graph.order()) {
+    text += cat('%', node->index, " = ", describe(*node));
+    if (!node->inputs.empty()) text += cat(" (", names_of(node->inputs), ')');
+    text += cat(" : ", node->type());
+    if (!node->strides.empty() && !is_row_major(node->shape, node->strides)) text += cat(" strides ", node->strides);
+    text += '\n';
+  }
+  return text + cat("return ", names_of(graph.outputs), '\n');
+}
+
+}  // namespace hotgraph
