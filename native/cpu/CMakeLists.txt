@@ -1,0 +1,31 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(hotgraph_cpu OBJECT ${sources})
+target_link_libraries(hotgraph_cpu PRIVATE hotgraph_settings)
+# Integer tensors wrap, and nothing reads errno or traps, which lets the plain loops be vectorised.
+target_compile_options(hotgraph_cpu PRIVATE -fwrapv -ftree-vectorize -fno-math-errno -fno-trapping-math)
+target_link_libraries(hotgraph PRIVATE hotgraph_cpu)
+
+# Builds simd/routines.cpp for one instruction set, in a namespace of that name.
+function(add_instruction_set name)
+  set(target hotgraph_cpu_${name})
+  add_library(${target} OBJECT simd/routines.cpp)
+  target_link_libraries(${target} PRIVATE hotgraph_settings)
+  target_compile_definitions(${target} PRIVATE HOTGRAPH_ISA=${name})
+  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)
+  target_link_libraries(hotgraph PRIVATE ${target})
+  string(TOUPPER ${name} macro)
+  target_compile_definitions(hotgraph_cpu PRIVATE HOTGRAPH_HAS_${macro})
+endfunction()
+
+set(processor ${CMAKE_SYSTEM_PROCESSOR})
+if(CMAKE_OSX_ARCHITECTURES)
+  set(processor "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+
+add_instruction_set(portable)
+if(processor MATCHES "^(x86_64|amd64|AMD64)$")
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+elseif(processor MATCHES "^(aarch64|arm64)$")
+  add_instruction_set(neon)
+endif()

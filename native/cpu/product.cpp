@@ -1,0 +1,144 @@
+// A task is one block of the result. Its part of B, one slab of the depth at a time, stays in the second-level cache
+// while strips of six rows pass over it, and the first strips fetch the next part from memory. A is never packed.
+// Multiply-adds bound it from about 30 rows up, and below that the reading of B. The slabs depend on the depth alone,
+// so the number of threads never changes a sum.
+
+#include "cpu/product.h"
+
+namespace hotgraph::cpu {
+namespace {
+
+// Measured on Zen 3, whose 512 KiB of second-level cache hold this part of B, the next one, and rows of A.
+constexpr int64_t kSlabDepth = 768;
+constexpr int64_t kBlockFloats = 24 << 10;
+constexpr int64_t kBlockRows = 192;
+constexpr int64_t kFewestBlockRows = 24;
+
+/// Steps through the rows of A without dividing.
+class RowWalker {
+ public:
+  RowWalker(const RowLayout& layout, int64_t row) : layout_(layout) {
+    for (size_t axis = index_.size(); axis-- > 0 && row != 0; row /= layout.extents[axis]) {
+      index_[axis] = row % layout.extents[axis];
+      offset_ += index_[axis] * layout.strides[axis];
+    }
+  }
+
+  int64_t next() {
+    const int64_t offset = offset_;
+    for (size_t axis = index_.size(); axis-- > 0;) {
+      offset_ += layout_.strides[axis];
+      if (++index_[axis] < layout_.extents[axis]) break;
+      offset_ -= index_[axis] * layout_.strides[axis];
+      index_[axis] = 0;
+    }
+    return offset;
+  }
+
+ private:
+  const RowLayout& layout_;
+  std::array<int64_t, 4> index_{};
+  int64_t offset_ = 0;
+};
+
+}  // namespace
+
+BlockedProduct::BlockedProduct(Context context, const Shape& shape)
+    : context_(context),
+      layout_(shape.rows),
+      batch_(shape.batch),
+      rows_(layout_.extents[0] * layout_.extents[1] * layout_.extents[2] * layout_.extents[3]),
+      columns_(shape.columns),
+      packed_(shape.packed) {
+  cut_depth(shape.runs);
+  cut_result();
+}
+
+void BlockedProduct::cut_depth(const std::vector<Run>& runs) {
+  for (const Run& run : runs) depth_ += run.depth;
+  slab_depth_ = std::min(depth_, round_up(ceil_div(depth_, ceil_div(depth_, kSlabDepth)), 16));
+  int64_t start = 0;
+  for (Run rest : runs) {
+    while (rest.depth > 0) {
+      if (start % slab_depth_ == 0) slabs_.push_back({runs_.size(), 0, start, 0});
+      Slab& slab = slabs_.back();
+      const int64_t depth = std::min(rest.depth, slab_depth_ - slab.depth);
+      runs_.push_back({rest.offset, depth});
+      ++slab.run_count;
+      slab.depth += depth;
+      start += depth;
+      rest = {rest.offset + depth, rest.depth - depth};
+    }
+  }
+}
+
+void BlockedProduct::cut_result() {
+  const int64_t width = context_.simd.panel_width;
+  const int64_t panels = ceil_div(columns_, width);
+  workers_ = context_.pool.workers_for(batch_ * std::max<int64_t>(rows_, kTileRows) * panels * depth_);
+  row_blocks_ = ceil_div(rows_, kBlockRows);
+  int64_t block_panels = std::clamp<int64_t>(kBlockFloats / (slab_depth_ * width), 1, panels);
+
+  // Threads divide the larger operand between them, and each reads all of the smaller one.
+  rows_outermost_ = rows_ > columns_;
+  const int64_t wanted = workers_ == 1 ? 1 : ceil_div(workers_ * ThreadPool::kTasksPerWorker, batch_);
+  const auto split_rows = [&] {
+    const int64_t needed = ceil_div(wanted, ceil_div(panels, block_panels));
+    row_blocks_ = std::max(row_blocks_, std::min(needed, rows_ / kFewestBlockRows));
+  };
+  if (rows_outermost_) split_rows();
+  block_panels = std::clamp<int64_t>(panels / ceil_div(wanted, row_blocks_), 1, block_panels);
+  split_rows();
+  block_columns_ = block_panels * width;
+  column_blocks_ = ceil_div(columns_, block_columns_);
+  workers_ = static_cast<int>(std::min<int64_t>(workers_, batch_ * row_blocks_ * column_blocks_));
+}
+
+int64_t BlockedProduct::first_column(int64_t block) const {
+  return (rows_outermost_ ? block : block / row_blocks_) % column_blocks_ * block_columns_;
+}
+
+void BlockedProduct::run_block(const Operands& operands, int64_t block, float* scratch) const {
+  const Routines& simd = context_.simd;
+  const int64_t row_block = rows_outermost_ ? block / column_blocks_ : block % row_blocks_;
+  const auto row_at = [&](int64_t index) {
+    return std::min(rows_, ceil_div(rows_, kTileRows) * index / row_blocks_ * kTileRows);
+  };
+  const int64_t first_row = row_at(row_block);
+  const int64_t rows = row_at(row_block + 1) - first_row;
+  const int64_t column = first_column(block);
+  const Output last = corner_of(operands.output, first_row, column);
+  const Output partial{last.data, last.stride, nullptr, nullptr, {}};
+  const auto* panels = static_cast<const float*>(operands.b.data);
+
+  Strip strip{};
+  strip.columns = std::min(block_columns_, columns_ - column);
+  strip.panel_stride = (packed_ ? depth_ : slab_depth_) * simd.panel_width;
+  for (const Slab& slab : slabs_) {
+    const bool finishes = &slab == &slabs_.back();
+    const float* next = nullptr;
+    if (packed_) {
+      strip.b = panels + column * depth_ + slab.start * simd.panel_width;
+      next = finishes ? panels + first_column(block + 1) * depth_ : strip.b + slab.depth * simd.panel_width;
+    } else {
+      pack_panels(simd, scratch, strip.panel_stride, corner_of(operands.b, DType::F32, slab.start, column), DType::F32,
+                  slab.depth, strip.columns);
+      next = strip.b = scratch;
+    }
+    strip.runs = &runs_[slab.first_run];
+    strip.run_count = slab.run_count;
+    strip.accumulate = slab.start != 0;
+    RowWalker walker(layout_, first_row);
+    int64_t strips = 0;
+    for_each_strip(rows, [&](int64_t first, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) strip.a[i] = operands.a + walker.next();
+      strip.rows = count;
+      strip.ahead =
+          strips < kStripsPerFetch ? next + strips++ * (slab_depth_ / kStripsPerFetch) * simd.panel_width : strip.b;
+      strip.output = corner_of(finishes ? last : partial, first, 0);
+      simd.multiply(strip);
+    });
+  }
+}
+
+}  // namespace hotgraph::cpu

@@ -1,0 +1,109 @@
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+// Elementary functions of a vector, within 1e-6 of the true value: relatively, except for GELU's negative tail. NaN
+// passes through all of them. The coefficients are minimax fits on the ranges stated.
+
+namespace hotgraph::cpu::HOTGRAPH_ISA {
+
+/// The coefficients start with the constant term.
+template <class... Rest>
+HOTGRAPH_INLINE Vec polynomial([[maybe_unused]] Vec x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return multiply_add(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+/// Adding this to a small float rounds it to an integer, which the low bits of the sum then hold.
+inline constexpr float kRounder = 0x1.8p23F;
+
+/// exp(x) as fraction * 2^exponent, with the exponent in two's complement.
+struct SplitExp {
+  Vec fraction;
+  Bits exponent;
+};
+
+HOTGRAPH_INLINE SplitExp split_exp(Vec x) {
+  const Vec shifted = multiply_add(x, splat(1.44269504F), splat(kRounder));
+  const Vec n = shifted - kRounder;
+  // ln 2 in two parts, of which the first is so short that its product with n is exact. |r| <= ln 2 / 2.
+  const Vec r = multiply_add(n, splat(-1.42860682e-6F), multiply_add(n, splat(-0.693145752F), x));
+  return {polynomial(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.041890271F, 0.00831250753F),
+          bits_of(shifted) - bits_of(splat(kRounder))};
+}
+
+HOTGRAPH_INLINE Vec power_of_two(Bits exponent) { return from_bits((exponent + 127) << 23); }
+
+HOTGRAPH_INLINE Vec exp(Vec x) {
+  const SplitExp split = split_exp(at_most(at_least(x, splat(-105)), splat(89)));
+  // Two factors reach the subnormal numbers and infinity, which one cannot.
+  const Bits half = ((split.exponent + 256) >> 1) - 128;
+  return split.fraction * power_of_two(half) * power_of_two(split.exponent - half);
+}
+
+/// For -87 <= x <= 0.
+HOTGRAPH_INLINE Vec exp_of_negative(Vec x) {
+  const SplitExp split = split_exp(x);
+  return split.fraction * power_of_two(split.exponent);
+}
+
+/// exp(x) for x <= 0. It gives 0 in place of a subnormal number, on which later arithmetic would be slow.
+HOTGRAPH_INLINE Vec decay(Vec x) {
+  const auto vanishes = x < -87.0F;
+  return vanishes ? Vec{} : exp_of_negative(vanishes ? Vec{} : x);
+}
+
+HOTGRAPH_INLINE Vec sigmoid(Vec x) {
+  const Vec e = decay(-magnitude(x));
+  return (x < 0.0F ? e : splat(1)) / (1.0F + e);
+}
+
+HOTGRAPH_INLINE Vec silu(Vec x) { return x * sigmoid(x); }
+
+HOTGRAPH_INLINE Vec tanh(Vec x) {
+  const Vec a = at_most(magnitude(x), splat(10));
+  const Vec near_zero = a * polynomial(a * a, 1.0F, -0.333331496F, 0.133259878F, -0.0530529507F, 0.0172569957F);
+  const Vec e = exp_of_negative(-2.0F * a);
+  return with_sign_of(a < 0.5F ? near_zero : (1.0F - e) / (1.0F + e), x);
+}
+
+/// The chance that a standard normal variable exceeds a >= 0. Its logarithm is fitted up to 6, where it is 1e-9.
+HOTGRAPH_INLINE Vec normal_tail(Vec a) {
+  const Vec logarithm =
+      polynomial(at_most(a, splat(6)), -0.693147181F, -0.797891855F, -0.318235934F, -0.0365847014F, 0.00517883664F,
+                 -0.000305299764F, -4.54540022e-05F, 1.05185518e-05F, -6.33473803e-07F);
+  return a > 6.0F ? Vec{} : exp_of_negative(logarithm);
+}
+
+HOTGRAPH_INLINE Vec erf(Vec x) {
+  const Vec a = magnitude(x);
+  const Vec near_zero = a * polynomial(a * a, 1.12837911F, -0.376119673F, 0.112740673F, -0.0263696052F, 0.00416709576F);
+  return with_sign_of(a < 0.75F ? near_zero : 1.0F - 2.0F * normal_tail(a * 1.41421356F), x);
+}
+
+HOTGRAPH_INLINE Vec gelu(Vec x) {
+  const Vec tail = normal_tail(magnitude(x));
+  return x * (x < 0.0F ? tail : 1.0F - tail);
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+HOTGRAPH_INLINE Vec gelu_tanh(Vec x) { return x * sigmoid(x * polynomial(x * x, 1.59576912F, 0.0713548163F)); }
+
+HOTGRAPH_INLINE Vec relu(Vec x) { return at_least(x, Vec{}); }
+
+HOTGRAPH_INLINE Vec round(Vec x) {
+  const Vec a = magnitude(x);
+  return with_sign_of(a < 0x1p23F ? (a + 0x1p23F) - 0x1p23F : a, x);
+}
+
+HOTGRAPH_INLINE Vec floor(Vec x) {
+  const Vec nearest = round(x);
+  return nearest > x ? nearest - 1.0F : nearest;
+}
+
+HOTGRAPH_INLINE Vec ceil(Vec x) { return -floor(-x); }
+
+}  // namespace hotgraph::cpu::HOTGRAPH_ISA

@@ -1,0 +1,37 @@
+// Built once for each instruction set, with HOTGRAPH_ISA as its name.
+
+#include "cpu/simd/routines.h"
+
+#include "cpu/simd/elementwise.h"
+#include "cpu/simd/multiply.h"
+#include "cpu/simd/patch.h"
+#include "cpu/simd/rows.h"
+
+#define HOTGRAPH_QUOTE(name) #name
+#define HOTGRAPH_NAME_OF(macro) HOTGRAPH_QUOTE(macro)
+
+namespace hotgraph::cpu::HOTGRAPH_ISA {
+
+const Routines& routines() {
+  static constexpr Routines kRoutines{
+      .name = HOTGRAPH_NAME_OF(HOTGRAPH_ISA),
+      .panel_width = kPanelWidth,
+      .multiply = multiply,
+      .finish = finish,
+      .patch_dot = fold_patch<Fold::Dot>,
+      .patch_sum = fold_patch<Fold::Sum>,
+      .patch_max = fold_patch<Fold::Max>,
+      .norm = norm,
+      .softmax = softmax,
+      .softmax_piece = softmax_piece,
+      .scale = scale,
+      .loop = vector_loop,
+      .from_f16 = widen_loop<from_f16>,
+      .from_bf16 = widen_loop<from_bf16>,
+      .to_f16 = narrow_loop<to_f16>,
+      .to_bf16 = narrow_loop<to_bf16>,
+  };
+  return kRoutines;
+}
+
+}  // namespace hotgraph::cpu::HOTGRAPH_ISA

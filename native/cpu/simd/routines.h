@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/ops.h"
+
+// The float32 inner loops, which are built once for each instruction set. Everything around them is built once.
+
+namespace hotgraph::cpu {
+
+/// One operation on `count` adjacent elements. The result overlaps no operand, and unused operands are not read.
+using Loop = void (*)(void* result, const void* a, const void* b, const void* c, int64_t count);
+
+/// Where a block of sums goes, and what happens to it on the way. The residual has the same row stride.
+struct Output {
+  float* data;
+  int64_t stride;
+  const float* bias;
+  const float* residual;
+  op::Epilogue epilogue;
+};
+
+/// The most rows in a register tile.
+inline constexpr int kTileRows = 6;
+
+/// `depth` adjacent values of each row of A, which start `offset` after the row's address.
+struct Run {
+  int64_t offset;
+  int64_t depth;
+};
+
+/// A few rows of A times packed panels of B. A panel holds, for each value of the runs, Routines::panel_width columns.
+struct Strip {
+  const float* a[kTileRows];  // NOLINT(*-avoid-c-arrays): std::array's members would be shared between the builds.
+  int64_t rows;
+  const Run* runs;
+  int64_t run_count;
+  const float* b;
+  int64_t panel_stride;
+  int64_t columns;
+  /// Panels that a later strip needs. This strip fetches as much of each as 1 / kStripsPerFetch of one of its own.
+  const float* ahead;
+  bool accumulate;  ///< The output holds the sum over earlier runs.
+  Output output;
+};
+inline constexpr int kStripsPerFetch = 4;
+
+/// The taps of a window that lie inside the image, for neighbouring output pixels that have the same ones.
+template <class T>
+struct Patch {
+  struct Axis {
+    int64_t taps;
+    int64_t step;
+    int64_t weight_step;
+  };
+  const T* x;
+  const T* weights;
+  Axis depth, height, width;
+  int64_t channels;
+  int64_t pixels;
+  int64_t pixel_step;
+};
+
+/// The state of a softmax that sees its row in pieces.
+struct RunningSoftmax {
+  float peak;
+  float sum;
+};
+
+struct Routines {
+  const char* name;
+  int64_t panel_width;
+
+  void (*multiply)(const Strip& strip);
+  /// Applies the epilogue to sums, which may already lie where the output does.
+  void (*finish)(const Output& output, const float* sums, int64_t stride, int64_t rows, int64_t columns);
+
+  void (*patch_dot)(const Patch<float>& patch, float* y);
+  void (*patch_sum)(const Patch<float>& patch, float* y);
+  void (*patch_max)(const Patch<float>& patch, float* y);
+
+  /// In these two, y may be x. The gain and the bias may be null.
+  void (*norm)(const op::Norm& norm, const float* x, const float* gain, const float* bias, float* y, int64_t count);
+  void (*softmax)(const float* x, float* y, int64_t count);
+  /// Turns scores, plus a mask unless it is null, into weights that are not yet divided by their sum. Gives the factor
+  /// by which the weights of earlier pieces shrink.
+  float (*softmax_piece)(RunningSoftmax& state, float* scores, const float* mask, int64_t count);
+  void (*scale)(float* x, float factor, int64_t count);
+
+  /// Null for an operation that has no vector form.
+  Loop (*loop)(ScalarOp op);
+  Loop from_f16, from_bf16, to_f16, to_bf16;
+};
+
+// Each may be called only on a processor that has the instructions.
+namespace portable {
+const Routines& routines();
+}
+namespace avx2 {
+const Routines& routines();
+}
+namespace avx512 {
+const Routines& routines();
+}
+namespace neon {
+const Routines& routines();
+}
+
+}  // namespace hotgraph::cpu
