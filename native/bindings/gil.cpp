@@ -1,0 +1,39 @@
+#include "bindings/gil.h"
+
+#include <unistd.h>
+
+namespace hotgraph::python {
+namespace {
+
+// Before 3.14, CPython ends a daemon thread that asks for the GIL during shutdown with pthread_exit. Unwinding from
+// there through a destructor would abort the process, so the thread sleeps instead, as it does in later versions.
+struct SleepIfUnwound {
+  bool returned = false;
+  ~SleepIfUnwound() {
+    while (!returned) pause();
+  }
+};
+
+// Inlined into a noexcept caller, the guard's cleanup could be dropped.
+template <class Acquire>
+[[gnu::noinline]] void take_gil(Acquire acquire) {
+  SleepIfUnwound guard;
+  acquire();
+  guard.returned = true;
+}
+
+}  // namespace
+
+WithoutGil::~WithoutGil() {
+  take_gil([this] { PyEval_RestoreThread(state_); });
+}
+
+void release_with_gil(void (*release)(void*), void* object) noexcept {
+  if (!Py_IsInitialized()) return;
+  PyGILState_STATE state{};
+  take_gil([&] { state = PyGILState_Ensure(); });
+  release(object);
+  PyGILState_Release(state);
+}
+
+}  // namespace hotgraph::python

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace hotgraph::python {
+
+/// Lets other Python threads run until the end of the scope.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Calls `release(object)` with the GIL, from any thread. Once the interpreter is shutting down it does nothing.
+void release_with_gil(void (*release)(void*), void* object) noexcept;
+
+}  // namespace hotgraph::python

@@ -1,0 +1,29 @@
+"""Text for people."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Escapes control characters and undecodable bytes, which a name from a file may hold."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligns rows of equal length in columns."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def byte_size(count: int) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
+def tensor_type(dtype: object, shape: Sequence[int | str | None] | None) -> str:
+    """As in "float32[batch, 3, ?]"."""
+    if shape is None:
+        return f"{dtype} of any shape"
+    return f"{dtype}[{', '.join('?' if size is None else printable(str(size)) for size in shape)}]"
