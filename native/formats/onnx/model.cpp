@@ -1,0 +1,63 @@
+#include "formats/onnx.h"
+#include "formats/onnx/context.h"
+#include "formats/onnx/segments.h"
+
+namespace hotgraph {
+namespace onnx {
+namespace {
+
+TensorInfo info_of(const ValueInfoProto& declared) {
+  return {std::string(declared.name), declared.dtype.value_or(DType::F32), declared.shape, false};
+}
+
+class OnnxModel final : public Model {
+ public:
+  OnnxModel(std::string name, Blob file, std::optional<std::filesystem::path> folder)
+      : name_(std::move(name)), file_(std::move(file)) {
+    try {
+      TensorReader tensors(file_.owner, std::move(folder));
+      proto_ = parse_model(file_.bytes, tensors);
+      flat_ = flatten(proto_);
+    } catch (const Error&) {
+      rethrow_in(name_, Blame::Model);
+    }
+    for (const ValueInfoProto& input : proto_.graph.inputs) {
+      const bool has_default = flat_.values[inputs_.size()].constant != nullptr;
+      inputs_.push_back(info_of(input));
+      inputs_.back().has_default = has_default;
+    }
+    for (const ValueInfoProto& output : proto_.graph.outputs) outputs_.push_back(info_of(output));
+  }
+
+  const std::string& name() const override { return name_; }
+  const std::vector<TensorInfo>& inputs() const override { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const override { return outputs_; }
+  const std::map<std::string, int>& operators() const override { return flat_.operator_counts; }
+  std::string source_name(SourceId source) const override { return flat_.sources[source]->label(); }
+
+  Program program(std::span<const int> results, const std::vector<bool>& fed) const override {
+    return cut_into_segments(flat_, results, fed);
+  }
+
+ private:
+  std::string name_;
+  Blob file_;
+  ModelProto proto_;
+  FlatGraph flat_;
+  std::vector<TensorInfo> inputs_, outputs_;
+};
+
+}  // namespace
+}  // namespace onnx
+
+std::unique_ptr<Model> read_onnx(const std::filesystem::path& path) {
+  return std::make_unique<onnx::OnnxModel>(printable(path.native()), onnx::Blob::map(path), path.parent_path());
+}
+
+std::unique_ptr<Model> read_onnx(std::span<const std::byte> bytes) {
+  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+  const onnx::Blob blob{{reinterpret_cast<const char*>(copy->data()), copy->size()}, copy};
+  return std::make_unique<onnx::OnnxModel>("<bytes>", blob, std::nullopt);
+}
+
+}  // namespace hotgraph

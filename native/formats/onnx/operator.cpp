@@ -1,0 +1,64 @@
+#include "formats/onnx/operator.h"
+
+#include <unordered_map>
+
+#include "base/text.h"
+
+namespace hotgraph::onnx {
+namespace {
+
+/// Lists that decide shapes are short. The limit keeps a wrong one from being spelled out in memory.
+constexpr int64_t kLongestList = 1 << 20;
+
+}  // namespace
+
+Value Call::operator[](size_t index) const {
+  const Value value = optional(index);
+  if (!value) fail<ModelError>("input ", index, " is missing");
+  return value;
+}
+
+HostTensor Call::elements(size_t index) const {
+  const Value value = (*this)[index];
+  if (value->count() > kLongestList) {
+    fail<InputError>("input ", index, " must be a short list, but is ", value->type());
+  }
+  return builder_.evaluate(value);
+}
+
+std::vector<int64_t> Call::integers(size_t index) const {
+  return optional(index) ? elements(index).integers() : std::vector<int64_t>();
+}
+
+std::vector<double> Call::reals(size_t index) const {
+  return optional(index) ? elements(index).reals() : std::vector<double>();
+}
+
+Scalar Call::scalar(size_t index) const {
+  const Value value = (*this)[index];
+  if (value->count() != 1) fail<InputError>("input ", index, " must have one element, but is ", value->type());
+  return load_scalar(elements(index).data, value->dtype);
+}
+
+std::vector<int64_t> Call::integers(std::string_view attribute, size_t index) const {
+  if (optional(index)) return integers(index);
+  const std::span<const int64_t> list = node.integers(attribute);
+  return {list.begin(), list.end()};
+}
+
+const Operator* find_operator(std::string_view name) {
+  static const auto table = [] {
+    std::unordered_map<std::string_view, const Operator*> rows;
+    for (const std::span<const Operator> family :
+         {elementwise_operators(), reduction_operators(), normalization_operators(), product_operators(),
+          window_operators(), shape_operators(), generator_operators(), indexing_operators(), resize_operators(),
+          attention_operators()}) {
+      for (const Operator& row : family) rows.emplace(row.name, &row);
+    }
+    return rows;
+  }();
+  const auto found = table.find(name);
+  return found == table.end() ? nullptr : found->second;
+}
+
+}  // namespace hotgraph::onnx

@@ -1,0 +1,40 @@
+#include "formats/onnx/ops/common.h"
+
+namespace hotgraph::onnx {
+namespace {
+
+Value branch(Builder& b, const Call& c) {
+  const bool taken = c.scalar(0).integer != 0;
+  Value token = b.scalar(1, DType::Bool);
+  c.give(1, taken ? nullptr : token);
+  return taken ? token : nullptr;
+}
+
+Value merge(Builder&, const Call& c) { return c.optional(0) ? c[1] : c[2]; }
+
+/// A running count gives each hit its slot. The misses fill the slots after those, so no slot is written twice.
+Value locate(Builder& b, const Call& c) {
+  const int64_t total = c[0]->count();
+  Value is_hit = b.cast(b.reshape(c[0], {total}), DType::Bool);
+  Value positions = b.iota(total);
+  if (total == 0) {
+    c.give(1, b.scalar(0, DType::I64));
+    return positions;
+  }
+  Value hits_so_far = b.running_sum(b.cast(is_hit, DType::I64), 0);
+  Value count = b.slice(hits_so_far, 0, total - 1, 1);
+  Value slots = b.where(is_hit, b.sub(hits_so_far, 1), b.add(count, b.sub(positions, hits_so_far)));
+  c.give(1, count);
+  return b.scatter(positions, slots, positions, 0);
+}
+
+Value trim(Builder& b, const Call& c) { return b.slice(c[0], 0, 0, c.scalar(1).integer); }
+
+}  // namespace
+
+const Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}};
+const Operator kMerge{.name = "merge", .lower = merge, .inputs = {3}, .by_shape = {0}};
+const Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
+const Operator kTrim{.name = "trim", .lower = trim, .inputs = {2}, .by_value = {1}};
+
+}  // namespace hotgraph::onnx

@@ -1,0 +1,174 @@
+#include "formats/onnx/proto.h"
+
+#include <bit>
+
+#include "base/text.h"
+#include "formats/onnx/wire.h"
+#include "formats/sniff.h"
+
+// The case labels are the field numbers of onnx.proto.
+
+namespace hotgraph::onnx {
+namespace {
+
+std::string_view domain_of(const Fields& field) { return field.bytes() == "ai.onnx" ? "" : field.bytes(); }
+
+Dimension parse_dimension(std::string_view message) {
+  Dimension dimension;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1 && field.integer() >= 0) dimension = field.integer();
+    if (field.number() == 2) {
+      const std::string_view name = field.bytes();
+      if (!name.empty() && name != "?" && name != "-1") dimension = printable(name);
+    }
+  }
+  return dimension;
+}
+
+std::vector<Dimension> parse_shape(std::string_view message) {
+  std::vector<Dimension> shape;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) shape.push_back(parse_dimension(field.bytes()));
+  }
+  return shape;
+}
+
+void parse_tensor_type(std::string_view message, ValueInfoProto& info) {
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1 && field.integer() != 0) {
+      info.dtype = element_type(field.integer());
+      if (!info.dtype) info.lacking = describe_element_type(field.integer());
+    }
+    if (field.number() == 2) info.shape = parse_shape(field.bytes());
+  }
+  if (info.shape && info.shape->size() > kMaxRank) info.lacking = cat("more than ", kMaxRank, " axes");
+}
+
+void parse_type(std::string_view message, ValueInfoProto& info) {
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: parse_tensor_type(field.bytes(), info); break;
+      case 4: info.lacking = "sequences"; break;
+      case 5: info.lacking = "maps"; break;
+      case 7: info.lacking = "opaque values"; break;
+      case 8: info.lacking = "sparse tensors"; break;
+      case 9: info.lacking = "optional values"; break;
+      default: break;
+    }
+  }
+}
+
+ValueInfoProto parse_value_info(std::string_view message) {
+  ValueInfoProto info;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) info.name = field.bytes();
+    if (field.number() == 2) parse_type(field.bytes(), info);
+  }
+  return info;
+}
+
+TensorProto parse_sparse_tensor(std::string_view message, TensorReader& tensors) {
+  TensorProto tensor{{}, nullptr, "sparse tensors"};
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) tensor.name = tensors.read(field.bytes()).name;
+  }
+  return tensor;
+}
+
+GraphProto parse_graph(std::string_view message, TensorReader& tensors, int depth);
+
+AttributeProto parse_attribute(std::string_view message, TensorReader& tensors, int depth) {
+  AttributeProto attribute;
+  const auto add_real = [&](uint64_t bits) {
+    attribute.reals.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  };
+  const auto add_integer = [&](uint64_t bits) { attribute.integers.push_back(static_cast<int64_t>(bits)); };
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: attribute.name = field.bytes(); break;
+      case 2: attribute.real = field.real(); break;
+      case 3: attribute.integer = field.integer(); break;
+      case 4: attribute.text = field.bytes(); break;
+      case 5: attribute.tensor = std::make_unique<TensorProto>(tensors.read(field.bytes())); break;
+      case 6: attribute.graph = std::make_unique<GraphProto>(parse_graph(field.bytes(), tensors, depth + 1)); break;
+      case 7: field.for_each(WireType::Fixed32, add_real); break;
+      case 8: field.for_each(WireType::Varint, add_integer); break;
+      case 20: attribute.type = field.integer(); break;
+      default: break;
+    }
+  }
+  return attribute;
+}
+
+NodeProto parse_node(std::string_view message, TensorReader& tensors, int depth) {
+  NodeProto node;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: node.inputs.push_back(field.bytes()); break;
+      case 2: node.outputs.push_back(field.bytes()); break;
+      case 3: node.name = field.bytes(); break;
+      case 4: node.op_type = field.bytes(); break;
+      case 5: node.attributes.push_back(parse_attribute(field.bytes(), tensors, depth)); break;
+      case 7: node.domain = domain_of(field); break;
+      default: break;
+    }
+  }
+  if (node.op_type.empty()) fail<ModelError>("the file is damaged: a node names no operator");
+  return node;
+}
+
+GraphProto parse_graph(std::string_view message, TensorReader& tensors, int depth) {
+  if (depth > kMaxNesting) fail<ModelError>("its graphs are nested more than ", kMaxNesting, " deep");
+  GraphProto graph;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: graph.nodes.push_back(parse_node(field.bytes(), tensors, depth)); break;
+      case 5: graph.initializers.push_back(tensors.read(field.bytes())); break;
+      case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
+      case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
+      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes(), tensors)); break;
+      default: break;
+    }
+  }
+  return graph;
+}
+
+void parse_opset(std::string_view message, ModelProto& model) {
+  std::string_view domain;
+  int64_t version = 0;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) domain = domain_of(field);
+    if (field.number() == 2) version = field.integer();
+  }
+  if (domain.empty()) model.opset = version;
+}
+
+/// Writers put the fields in order, so a model opens with ir_version, or failing that with another of its own.
+bool opens_like_a_model(std::string_view bytes) {
+  return std::string_view("\x08\x12\x1a\x22\x28\x32\x3a\x42\x72").find(bytes[0]) != std::string_view::npos;
+}
+
+}  // namespace
+
+ModelProto parse_model(std::string_view bytes, TensorReader& tensors) {
+  if (bytes.empty()) fail<ModelError>("the file is empty");
+  if (const std::string_view kind = sniff(bytes); !kind.empty()) fail<ModelError>("not an ONNX model but ", kind);
+  if (!opens_like_a_model(bytes)) fail<ModelError>("not an ONNX model: it starts with ", quote(bytes.substr(0, 24)));
+
+  ModelProto model;
+  std::optional<std::string_view> graph;
+  bool has_opsets = false;
+  for (Fields field(bytes, Fields::Extent::File); field.next();) {
+    if (field.number() == 7) graph = field.bytes();
+    if (field.number() == 8) {
+      parse_opset(field.bytes(), model);
+      has_opsets = true;
+    }
+  }
+  if (!graph) fail<ModelError>("the file is cut off, or is not an ONNX model: it has no graph");
+  if (!has_opsets) fail<ModelError>("the file is cut off: it ends without naming an operator set");
+  model.graph = parse_graph(*graph, tensors, 0);
+  return model;
+}
+
+}  // namespace hotgraph::onnx

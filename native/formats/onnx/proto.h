@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/onnx/tensors.h"
+
+// The parts of onnx.proto that inference needs. Every string_view points into the file.
+
+namespace hotgraph::onnx {
+
+/// How deep graphs may lie inside one another.
+inline constexpr int kMaxNesting = 64;
+
+struct GraphProto;
+
+struct AttributeProto {
+  enum Type : uint8_t { Float = 1, Int = 2, String = 3, Tensor = 4, Graph = 5, Floats = 6, Ints = 7 };
+
+  std::string_view name;
+  int64_t type = 0;
+  float real = 0;
+  int64_t integer = 0;
+  std::string_view text;
+  std::vector<float> reals;
+  std::vector<int64_t> integers;
+  std::unique_ptr<TensorProto> tensor;
+  std::unique_ptr<GraphProto> graph;
+};
+
+/// Its getters throw ModelError for an attribute of another type, or for a missing one that has no fallback.
+struct NodeProto {
+  std::string_view name, op_type;
+  std::string_view domain;  ///< Empty for the standard operators.
+  std::vector<std::string_view> inputs, outputs;
+  std::vector<AttributeProto> attributes;
+
+  bool has(std::string_view attribute) const;
+  bool has_input(size_t index) const { return index < inputs.size() && !inputs[index].empty(); }
+  bool has_output(size_t index) const { return index < outputs.size() && !outputs[index].empty(); }
+
+  int64_t integer(std::string_view attribute, std::optional<int64_t> fallback = std::nullopt) const;
+  bool flag(std::string_view attribute, bool fallback = false) const { return integer(attribute, fallback) != 0; }
+  float real(std::string_view attribute, std::optional<float> fallback = std::nullopt) const;
+  std::string_view text(std::string_view attribute, std::optional<std::string_view> fallback = std::nullopt) const;
+  /// A missing list is empty.
+  std::span<const int64_t> integers(std::string_view attribute) const;
+  std::span<const float> reals(std::string_view attribute) const;
+  const TensorProto& tensor(std::string_view attribute) const;
+  const GraphProto& graph(std::string_view attribute) const;
+
+  /// Its name, or else one made from its first output. Fit to print, and never empty.
+  std::string label() const;
+  /// "node 'encoder/add' (Add)"
+  std::string describe() const;
+};
+
+struct ValueInfoProto {
+  std::string_view name;
+  std::optional<DType> dtype;
+  std::optional<std::vector<Dimension>> shape;
+  std::string lacking;  ///< Set if the declared type is one that hotgraph does not have.
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfoProto> inputs, outputs;
+};
+
+struct ModelProto {
+  GraphProto graph;
+  std::optional<int64_t> opset;  ///< Of the standard operators.
+};
+
+/// Throws a ModelError that says what the bytes are, if they are not a whole ONNX model.
+ModelProto parse_model(std::string_view bytes, TensorReader& tensors);
+
+}  // namespace hotgraph::onnx
