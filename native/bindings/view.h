@@ -18,7 +18,7 @@ struct View {
 };
 
 inline size_t element_count(const std::vector<int64_t>& shape) {
-  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>());
+  return static_cast<size_t>(std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()));
 }
 
 }  // namespace hotgraph::python

@@ -162,7 +162,10 @@ class GpuTensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Exports the tensor. On CUDA the consumer's stream waits for the work queued so far, and the host does not."""
+        """Exports the tensor. On CUDA the consumer's stream waits for the work queued so far, and the host does not.
+
+        A consumer on any stream but the default one must keep the tensor alive until its own work on it is done.
+        """
         return _dlpack.produce(
             self._native, self._runtime._native, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
