@@ -1,0 +1,16 @@
+// Joins the file formats to the runtime, neither of which knows the other.
+
+#include "formats/onnx.h"
+#include "runtime/session.h"
+
+namespace hotgraph {
+
+GraphSession load(const std::filesystem::path& path, const DeviceRuntime& runtime, const SessionOptions& options) {
+  return open_session(read_onnx(path), runtime, options);
+}
+
+GraphSession load(std::span<const std::byte> bytes, const DeviceRuntime& runtime, const SessionOptions& options) {
+  return open_session(read_onnx(bytes), runtime, options);
+}
+
+}  // namespace hotgraph

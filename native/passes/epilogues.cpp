@@ -1,0 +1,158 @@
+// Moves the elementwise work that follows a MatMul or a Conv into its weights or its epilogue. A BatchNorm arrives as
+// a product and a sum with one value for each channel, so it folds away here too.
+
+#include <cmath>
+#include <limits>
+
+#include "passes/phases.h"
+#include "passes/rewrite.h"
+
+namespace hotgraph::passes {
+namespace {
+
+using op::Activation;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+/// A copy of a MatMul or Conv, to be changed and emitted in place of its only reader.
+struct Heavy {
+  Op op;
+  std::vector<Value> inputs;
+  int channel_axis;
+
+  static std::optional<Heavy> read_by(Value reader, Value x) {
+    const bool fits = x->is<op::MatMul, op::Conv>() && x->uses == 1 && x->type() == reader->type() &&
+                      is_float(x->dtype) && x->dtype != DType::F64;
+    return fits ? std::optional(Heavy{x->op, x->inputs, x->is<op::Conv>() ? 1 : x->rank() - 1}) : std::nullopt;
+  }
+
+  op::Epilogue& epilogue() {
+    auto* conv = std::get_if<op::Conv>(&op);
+    return conv != nullptr ? conv->epilogue : std::get<op::MatMul>(op).epilogue;
+  }
+  Value& bias() { return inputs[op::kBias]; }
+  bool has_residual() const { return inputs[op::kResidual] != nullptr; }
+  /// Nothing follows the bias, and any bias can be changed without work at run time.
+  bool is_affine() {
+    return epilogue().activation == Activation::None && !has_residual() && (bias() == nullptr || is_weight(bias()));
+  }
+  Value emit(Builder& b) { return b.emit(op, inputs); }
+};
+
+/// Tries `absorb(heavy, other operand)` on a commutative node.
+template <class Absorb>
+Value absorb_operand(Value node, ScalarOp op, Absorb absorb) {
+  if (!is(node, op)) return nullptr;
+  return either_order(node, [&](Value x, Value operand) -> Value {
+    auto heavy = Heavy::read_by(node, x);
+    return heavy ? absorb(*heavy, operand) : nullptr;
+  });
+}
+
+/// Regrouping the rows before the product instead of after it brings the product next to its reader.
+Value reshape_rows_first(Builder& b, Value node) {
+  if (!node->is<op::Reshape>() || node->rank() < 2) return nullptr;
+  Value product = node->inputs[0];
+  if (!product->is<op::MatMul>() || product->uses != 1 || product->inputs[op::kWeight]->rank() != 2 ||
+      product->shape[-1] != node->shape[-1]) {
+    return nullptr;
+  }
+  std::vector<Value> inputs = product->inputs;
+  Shape rows = node->shape;
+  rows[-1] = inputs[op::kData]->shape[-1];
+  inputs[op::kData] = b.reshape(inputs[op::kData], rows);
+  if (inputs[op::kResidual] != nullptr) inputs[op::kResidual] = b.reshape(inputs[op::kResidual], node->shape);
+  return b.emit(product->op, std::move(inputs));
+}
+
+Value absorb_factor(Builder& b, Value node) {
+  const auto scaled = as_scaled(node);
+  auto heavy = scaled ? Heavy::read_by(node, scaled->tensor) : std::nullopt;
+  if (!heavy || !heavy->is_affine()) return nullptr;
+  if (heavy->bias() != nullptr) {
+    std::vector<Value> operands = node->inputs;
+    std::ranges::replace(operands, scaled->tensor, heavy->bias());
+    if (!std::ranges::all_of(operands, [](Value x) { return is_weight(x) && x->rank() <= 1; })) return nullptr;
+    heavy->bias() = b.emit(node->op, std::move(operands));
+  }
+  heavy->epilogue().scale *= static_cast<float>(scaled->factor);
+  return heavy->emit(b);
+}
+
+Value fold_channel_factors(Builder& b, Value node) {
+  return absorb_operand(node, ScalarOp::Mul, [&](Heavy& heavy, Value operand) -> Value {
+    Value& weight = heavy.inputs[op::kWeight];
+    if (!heavy.is_affine() || !is_weight(weight) || !is_weight(operand)) return nullptr;
+    Value factors = as_vector_along(b, operand, node->shape, heavy.channel_axis);
+    if (factors == nullptr) return nullptr;
+    const int trailing_axes = holds<op::Conv>(heavy.op) ? weight->rank() - 1 : 0;
+    weight = b.mul(weight, b.reshape(factors, factors->shape + Dims::filled(trailing_axes, 1)));
+    if (heavy.bias() != nullptr) heavy.bias() = b.mul(heavy.bias(), factors);
+    return heavy.emit(b);
+  });
+}
+
+Value absorb_bias(Builder& b, Value node) {
+  return absorb_operand(node, ScalarOp::Add, [&](Heavy& heavy, Value operand) -> Value {
+    if (!heavy.is_affine() || (heavy.bias() != nullptr && !is_weight(operand))) return nullptr;
+    Value bias = as_vector_along(b, operand, node->shape, heavy.channel_axis);
+    if (bias == nullptr) return nullptr;
+    heavy.bias() = heavy.bias() != nullptr ? b.add(heavy.bias(), bias) : bias;
+    return heavy.emit(b);
+  });
+}
+
+Value absorb_residual(Builder& b, Value node) {
+  return absorb_operand(node, ScalarOp::Add, [&](Heavy& heavy, Value operand) -> Value {
+    if (heavy.has_residual() || operand->count() != node->count() || operand->is<op::Broadcast>()) return nullptr;
+    heavy.inputs[op::kResidual] = b.reshape(operand, node->shape);
+    heavy.epilogue().residual_last = heavy.epilogue().activation != Activation::None;
+    return heavy.emit(b);
+  });
+}
+
+Activation activation_for(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Relu: return Activation::Relu;
+    case ScalarOp::Gelu: return Activation::Gelu;
+    case ScalarOp::GeluTanh: return Activation::GeluTanh;
+    case ScalarOp::Silu: return Activation::Silu;
+    case ScalarOp::Sigmoid: return Activation::Sigmoid;
+    case ScalarOp::Tanh: return Activation::Tanh;
+    default: return Activation::None;
+  }
+}
+
+Value absorb_activation(Builder& b, Value node) {
+  const Activation activation = activation_for(operation_of(node));
+  auto heavy = activation != Activation::None ? Heavy::read_by(node, node->inputs[0]) : std::nullopt;
+  if (!heavy || heavy->epilogue().activation != Activation::None) return nullptr;
+  heavy->epilogue().activation = activation;
+  return heavy->emit(b);
+}
+
+Value absorb_bound(Builder& b, Value node) {
+  const bool from_below = is(node, ScalarOp::Max);
+  return absorb_operand(node, from_below ? ScalarOp::Max : ScalarOp::Min, [&](Heavy& heavy, Value operand) -> Value {
+    const auto bound = static_cast<float>(uniform_value(operand).value_or(NAN));
+    op::Epilogue& epilogue = heavy.epilogue();
+    if (std::isnan(bound) || epilogue.residual_last) return nullptr;
+    if (epilogue.activation == Activation::None || epilogue.activation == Activation::Relu) {
+      epilogue.low = epilogue.activation == Activation::Relu ? 0 : -kInfinity;
+      epilogue.high = kInfinity;
+      epilogue.activation = Activation::Clamp;
+    }
+    if (epilogue.activation != Activation::Clamp) return nullptr;
+    for (float* end : {&epilogue.low, &epilogue.high})
+      *end = from_below ? std::max(*end, bound) : std::min(*end, bound);
+    return heavy.emit(b);
+  });
+}
+
+}  // namespace
+
+void fuse_epilogues(Builder& b) {
+  rewrite(b, {reshape_rows_first, absorb_factor, fold_channel_factors, absorb_bias, absorb_residual, absorb_activation,
+              absorb_bound});
+}
+
+}  // namespace hotgraph::passes

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "ir/builder.h"
+
+namespace hotgraph {
+
+/// What the passes need to know of a device and a session.
+struct Target {
+  /// The type in which heavy ops take float operands of a declared type.
+  std::function<DType(DType)> compute_type;
+  /// Whether the device has a kernel for this composite.
+  std::function<bool(const Node&)> accepts;
+  bool fuse = true;
+  bool verify = false;
+};
+
+/// In order. The first, "trace", is the graph as it was built.
+std::vector<std::string_view> phase_names();
+
+/// Runs the phases up to and including `last`, or all of them. After all of them, every node meets what ir/ops.h
+/// promises to kernels, and each output is the whole of a dense tensor that no other output or input shares.
+void run_passes(Builder& builder, const Target& target, std::string_view last = {});
+
+}  // namespace hotgraph

@@ -1,0 +1,128 @@
+// Chooses the float type in which each tensor is stored. Kernels compute in float32 or wider whatever they read, so
+// this decides only where rounding happens.
+//
+// A device takes the operands of heavy ops in its compute type: narrower than declared on a GPU that was permitted
+// so, and wider on the CPU for 16-bit files. A tensor takes that type if a heavy op reads it, or if a heavy op makes
+// it and no wide residual runs through it. Everything else keeps its declared type, so masks, positions, statistics,
+// and the model's inputs and outputs are never narrowed.
+
+#include <map>
+#include <ranges>
+
+#include "passes/phases.h"
+
+namespace hotgraph::passes {
+namespace {
+
+size_t main_operands(const Node& node) {
+  return node.is<op::Attention>() ? 3 : node.is<op::MatMul, op::Conv>() ? 2 : 0;
+}
+
+class StorageChooser {
+ public:
+  StorageChooser(Graph& graph, const Target& target) : graph_(graph), target_(target), demands_(graph.order().size()) {}
+
+  void run() {
+    for (Value output : graph_.outputs) demand(output).declared = true;
+    for (Value node : graph_.order() | std::views::reverse) note_demands(*node);
+    std::vector<DType> declared;
+    declared.reserve(graph_.outputs.size());
+    for (Value output : graph_.outputs) declared.push_back(output->dtype);
+
+    for (Value node : graph_.order()) choose(*node);
+    for (size_t i = 0; i < declared.size(); ++i) convert(graph_.outputs[i], declared[i]);
+    graph_.sort();
+  }
+
+ private:
+  struct Demand {
+    bool heavy = false;     ///< A heavy op reads it.
+    bool other = false;     ///< Something else does.
+    bool declared = false;  ///< It must keep its range.
+  };
+
+  Demand& demand(Value value) { return demands_[storage_of(value)->index]; }
+  DType compute_type(DType declared) const { return is_float(declared) ? target_.compute_type(declared) : declared; }
+
+  void note_demands(const Node& node) {
+    if (is_view(node.op)) return;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == nullptr) continue;
+      Demand& input = demand(node.inputs[i]);
+      const bool heavy = i < main_operands(node) || (node.is<op::Pool>() && demands_[node.index].heavy);
+      (heavy ? input.heavy : input.other) = true;
+      // Scores may hold a mask, which an epilogue has added.
+      if (node.is<op::Softmax>() || (node.is<op::Attention>() && !heavy)) input.declared = true;
+    }
+  }
+
+  /// Points `value` at a copy in another type. A constant is converted when it is put on the device.
+  void convert(Value& value, DType dtype) {
+    if (value == nullptr || value->dtype == dtype) return;
+    Value& copy = copies_[{value, dtype}];
+    if (copy == nullptr && value->is<op::Const>()) {
+      copy = graph_.add(value->op, {}, {dtype, value->shape});
+    } else if (copy == nullptr && value->is<op::Broadcast>()) {
+      Value small = value->inputs[0];
+      convert(small, dtype);
+      copy = graph_.add(value->op, {small}, {dtype, value->shape});
+    } else if (copy == nullptr) {
+      copy = graph_.add(copy_map(value->dtype), {value}, {dtype, value->shape});
+    }
+    value = copy;
+  }
+
+  void choose(Node& node) {
+    if (!is_float(node.dtype) || node.is<op::Input, op::Const>()) return;
+    const Demand& wanted = demands_[node.index];
+    const DType declared = node.dtype;
+    const DType compute = compute_type(declared);
+    const bool narrows = size_of(compute) < size_of(declared);
+    const DType vectors = declared == DType::F64 ? DType::F64 : DType::F32;
+    for (size_t i = 0; i < main_operands(node); ++i) convert(node.inputs[i], compute);
+
+    if (is_view(node.op)) {
+      node.dtype = node.inputs[0]->dtype;
+    } else if (node.is<op::Attention>()) {
+      convert(node.inputs[3], vectors);
+      node.dtype = compute;
+    } else if (node.is<op::MatMul, op::Conv>()) {
+      convert(node.inputs[op::kBias], vectors);
+      Value& residual = node.inputs[op::kResidual];
+      if (!is_half(compute)) convert(residual, compute);
+      const bool wide_residual = residual != nullptr && residual->dtype != compute;
+      node.dtype = narrows && (wanted.declared || (wide_residual && !wanted.heavy)) ? declared : compute;
+    } else if (node.is<op::Pool>()) {
+      if (!narrows) convert(node.inputs[0], compute);
+      node.dtype = node.inputs[0]->dtype;
+    } else if (node.is<op::Gather, op::Scan, op::Scatter>()) {
+      if (node.is<op::Scan, op::Scatter>()) convert(node.inputs[0], declared);
+      if (node.is<op::Scatter>()) convert(node.inputs[2], declared);
+      node.dtype = node.inputs[0]->dtype;
+    } else {
+      if (node.is<op::Norm>()) {
+        convert(node.inputs[1], vectors);
+        convert(node.inputs[2], vectors);
+      }
+      if (wanted.heavy && !wanted.declared && (!narrows || !wanted.other || is_activation(node, compute))) {
+        node.dtype = compute;
+      }
+    }
+  }
+
+  /// Whether its other readers can have it narrow too: it is normalized, or made from something that already is narrow.
+  static bool is_activation(const Node& node, DType compute) {
+    return node.is<op::Norm>() || std::ranges::any_of(node.inputs, [&](Value x) { return x->dtype == compute; });
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  std::vector<Demand> demands_;
+  std::map<std::pair<Value, DType>, Value> copies_;
+};
+
+}  // namespace
+
+void choose_storage_types(Graph& graph, const Target& target) { StorageChooser(graph, target).run(); }
+
+}  // namespace hotgraph::passes

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/backend.h"
+#include "ir/graph.h"
+
+namespace hotgraph {
+
+/// Where a tensor lies, in terms that hold for every run.
+struct Location {
+  enum class Slot : uint8_t { None, Arena, Input, Output, Constant };
+  Slot slot = Slot::None;
+  size_t index = 0;
+  size_t offset = 0;
+};
+
+struct Step {
+  std::unique_ptr<Kernel> kernel;
+  std::vector<Location> inputs;
+  Location result;
+  Location scratch;
+  /// The bytes from `result` on that this step alone writes; 0 when it writes a part of a concatenation.
+  size_t owned_bytes = 0;
+
+  std::string op;
+  TensorType type;
+  std::vector<SourceId> sources;
+  /// For a step that can meet an index out of range: the plan's inputs that its indices were made from.
+  std::optional<std::vector<int>> index_inputs;
+  uint32_t site = 1;
+};
+
+/// A constant in the form in which steps read it: packed, or with no packing, dense in `dtype`.
+struct ConstantUse {
+  ConstantPtr constant;
+  DType dtype = DType::F32;
+  const Packing* packing = nullptr;
+
+  size_t bytes() const;
+  void write(std::byte* destination) const;
+};
+
+/// What the slots of a plan stand for in one run.
+struct Slots {
+  Address arena;
+  std::span<const Address> inputs, outputs, constants;
+};
+
+/// Kernels in order, with every tensor placed.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<ConstantUse> constants;
+  std::vector<TensorType> outputs;
+  size_t arena_bytes = 0;
+  size_t peak_live_bytes = 0;
+};
+
+/// The alignment that a plan assumes of its inputs on a device other than the host.
+inline constexpr size_t kInputAlignment = 16;
+
+struct PlanOptions {
+  Precision precision = Precision::Stored;
+  /// Free bytes left after each tensor in the arena.
+  size_t guard_bytes = 0;
+  std::function<std::string(SourceId)> source_name;
+};
+
+/// For a graph that has been through all the passes. Throws one UnsupportedError for all the nodes without a kernel.
+Plan make_plan(const Graph& graph, Backend& backend, const PlanOptions& options);
+
+/// Whether the back end has a kernel for a composite, before its strides and storage types are chosen.
+bool has_kernel(Backend& backend, const Node& node, Precision precision);
+
+/// A plan's steps with their addresses. It can be refilled without allocating.
+class Schedule {
+ public:
+  void fill(const Plan& plan, const Slots& slots);
+  std::span<const Launch> launches() const { return launches_; }
+  void launch(Stream& stream) const;
+
+ private:
+  std::vector<Address> addresses_;
+  std::vector<Launch> launches_;
+};
+
+}  // namespace hotgraph

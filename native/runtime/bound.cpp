@@ -1,0 +1,121 @@
+// A session tied to fixed buffers.
+
+#include <algorithm>
+
+#include "runtime/session.h"
+
+namespace hotgraph {
+namespace detail {
+
+class Bound {
+ public:
+  Bound(std::shared_ptr<Session> session, std::span<const Feed> feeds, std::span<const std::string> outputs)
+      : session_(std::move(session)), runtime_(*session_->runtime) {
+    const auto engine = session_->engine();
+    inputs_ = match_feeds(engine->model(), runtime_, feeds);
+    for (std::optional<Data>& input : inputs_) {
+      if (const auto* host = input ? std::get_if<HostTensor>(&*input) : nullptr)
+        input = Tensor::upload(runtime_, *host);
+    }
+    results_ = match_outputs(engine->model(), outputs);
+    program_ = &engine->program(results_, inputs_);
+    const auto& segments = program_->segments;
+    if (segments.size() == 1 && std::ranges::none_of(segments[0].inputs, &Segment::Input::by_value)) link(*engine);
+    run();
+  }
+
+  void run() {
+    const auto engine = session_->engine();
+    if (!linked_) {
+      keep(engine->run(*program_, inputs_, false).device_results());
+      return;
+    }
+    for (const auto& [copy, source] : staged_) copy.assign(source);
+    linked_->replay();
+    ++runtime_.counters().replays;
+    if (host_stream_) runtime_.wait(*host_stream_);
+  }
+
+  std::vector<std::pair<std::string, GpuTensor>> inputs() const {
+    std::vector<std::pair<std::string, GpuTensor>> named;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (const auto& input = inputs_[i])
+        named.emplace_back(session_->inputs[i].name, to_handle(std::get<Tensor>(*input)));
+    }
+    return named;
+  }
+
+  std::vector<std::pair<std::string, GpuTensor>> outputs() const {
+    std::vector<std::pair<std::string, GpuTensor>> named;
+    named.reserve(outputs_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      named.emplace_back(session_->outputs[results_[i]].name, to_handle(outputs_[i]));
+    return named;
+  }
+
+ private:
+  /// Where no value decides a shape, one plan serves every run, and it is linked to the caller's own tensors.
+  void link(Engine& engine) {
+    const Segment& segment = program_->segments[0];
+    Execution execution = engine.start(*program_, inputs_);
+    const std::vector<Parameter> parameters = execution.parameters(segment);
+    executable_ = execution.plan(segment, parameters);
+    engine.remember(execution);
+
+    std::vector<Address> inputs;
+    for (const Data* operand : execution.operands(segment, parameters)) {
+      const auto& tensor = std::get<Tensor>(*operand);
+      if (!tensor.suits_plans()) staged_.emplace_back(Tensor::allocate(runtime_, tensor), tensor);
+      inputs.push_back((tensor.suits_plans() ? tensor : staged_.back().first).address());
+    }
+    std::vector<Tensor> tensors;
+    std::vector<Address> outputs;
+    for (const TensorType& type : executable_->plan.outputs) {
+      outputs.push_back(tensors.emplace_back(Tensor::allocate(runtime_, type)).address());
+    }
+    for (const int reg : program_->results) {
+      const auto position = std::ranges::find(segment.outputs, reg) - segment.outputs.begin();
+      outputs_.push_back(tensors.at(executable_->results.at(position).output.value_or(tensors.size())));
+    }
+
+    arena_ = runtime_.allocate(executable_->plan.arena_bytes, Use::Arena);
+    if (runtime_.is_host()) host_stream_ = runtime_.backend().make_stream();
+    schedule_.fill(executable_->plan, {arena_->address(), inputs, outputs, executable_->constants.addresses});
+    linked_ = runtime_.backend().link(host_stream_ ? *host_stream_ : runtime_.stream(), schedule_.launches());
+  }
+
+  void keep(std::vector<Tensor> results) {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i].shape != results[i].shape) continue;
+      outputs_[i].assign(results[i]);
+      results[i] = outputs_[i];
+    }
+    outputs_ = std::move(results);
+  }
+
+  std::shared_ptr<Session> session_;
+  Runtime& runtime_;
+  Inputs inputs_;
+  std::vector<int> results_;
+  const Program* program_ = nullptr;  ///< The engine's, so it is read only while the session is open.
+  std::vector<Tensor> outputs_;
+
+  ExecutablePtr executable_;
+  std::shared_ptr<Block> arena_;
+  std::vector<std::pair<Tensor, Tensor>> staged_;  ///< Dense copies of inputs that a plan cannot read in place.
+  std::unique_ptr<Stream> host_stream_;            ///< Keeps this binding's faults apart from other threads'.
+  Schedule schedule_;
+  std::unique_ptr<Linked> linked_;
+};
+
+}  // namespace detail
+
+BoundRun GraphSession::bind(std::span<const Feed> feeds, std::span<const std::string> outputs) const {
+  return detail::Access::handle<BoundRun>(std::make_shared<detail::Bound>(impl_, feeds, outputs));
+}
+
+void BoundRun::run() const { impl_->run(); }
+std::vector<std::pair<std::string, GpuTensor>> BoundRun::inputs() const { return impl_->inputs(); }
+std::vector<std::pair<std::string, GpuTensor>> BoundRun::outputs() const { return impl_->outputs(); }
+
+}  // namespace hotgraph

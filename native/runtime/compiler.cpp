@@ -1,0 +1,115 @@
+#include "runtime/compiler.h"
+
+#include "base/text.h"
+#include "ir/key.h"
+#include "ir/printer.h"
+#include "runtime/evaluator.h"
+
+namespace hotgraph::detail {
+
+Compiler::Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
+    : model_(model),
+      runtime_(std::move(runtime)),
+      options_(options),
+      folder_(make_evaluator(runtime_->host())),
+      weights_(runtime_) {}
+
+ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
+  std::string key;
+  add_to_key(key, &segment);
+  for (const Parameter& parameter : parameters) {
+    add_to_key(key, parameter.type.has_value(), parameter.is_data());
+    if (parameter.value) {
+      parameter.value->append_key(key);
+    } else if (parameter.type) {
+      add_to_key(key, *parameter.type);
+    }
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const ExecutablePtr* found = cache_.find(key)) {
+      ++runtime_->counters().plan_cache_hits;
+      return *found;
+    }
+  }
+  // Runs of other shapes go on meanwhile.
+  ExecutablePtr executable = compile(program, segment, parameters);
+  ++runtime_->counters().plans_compiled;
+  const std::scoped_lock lock(mutex_);
+  return cache_.insert(key, std::move(executable));
+}
+
+void Compiler::build(Builder& builder, const Program& program, const Segment& segment,
+                     std::span<const Parameter> parameters, std::string_view last_phase, Executable& executable) {
+  std::vector<Value> arguments(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    if (parameter.value) {
+      arguments[i] = builder.constant(parameter.value);
+    } else if (parameter.type) {
+      arguments[i] = builder.input(static_cast<int>(executable.inputs.size()), *parameter.type);
+      executable.inputs.push_back(*parameter.type);
+    }
+  }
+
+  const std::vector<Value> values = segment.trace(builder, arguments);
+  std::vector<Value>& outputs = builder.graph().outputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    Executable::Result& result = executable.results.emplace_back();
+    if (values[i] == nullptr) continue;
+    const auto* leaf = values[i]->as<op::Const>();
+    const bool is_final = std::ranges::find(program.results, segment.outputs[i]) != program.results.end();
+    if (leaf != nullptr && !is_final && (values[i]->count() <= Constant::kSmall || leaf->value->is_weight())) {
+      result.value = leaf->value;
+    } else {
+      result.output = outputs.size();
+      outputs.push_back(values[i]);
+    }
+  }
+
+  Target target = target_for(runtime_->backend(), options_.precision);
+  target.fuse = options_.fuse;
+  target.verify = options_.checks;
+  run_passes(builder, target, last_phase);
+}
+
+ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
+  auto executable = std::make_shared<Executable>();
+  Graph graph;
+  Builder builder(graph, folder_);
+  build(builder, program, segment, parameters, {}, *executable);
+  const PlanOptions options{options_.precision, options_.checks ? kGuardBytes : 0,
+                            [&](SourceId source) { return model_.source_name(source); }};
+  executable->plan = make_plan(graph, runtime_->backend(), options);
+
+  std::vector<int> input_registers;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].is_data()) input_registers.push_back(segment.inputs[i].reg);
+  }
+  for (Step& step : executable->plan.steps) {
+    if (step.index_inputs) step.site = runtime_->site(describe_site(step, input_registers));
+  }
+  executable->constants = weights_.make_resident(executable->plan.constants);
+  return executable;
+}
+
+std::string Compiler::print_after(std::string_view phase, const Program& program, const Segment& segment,
+                                  std::span<const Parameter> parameters) {
+  Executable unused;
+  Graph graph;
+  Builder builder(graph, folder_);
+  build(builder, program, segment, parameters, phase, unused);
+  return print(graph);
+}
+
+std::string Compiler::describe_site(const Step& step, std::span<const int> input_registers) const {
+  std::vector<std::string> names;
+  for (const int input : step.index_inputs.value_or(std::vector<int>{})) {
+    const auto reg = static_cast<size_t>(input_registers[input]);
+    if (reg < model_.inputs().size()) names.push_back(quote(model_.inputs()[reg].name));
+  }
+  const std::string node = step.sources.empty() ? step.op : model_.source_name(step.sources.back());
+  return names.empty() ? cat("node ", node) : cat("input ", join(names, " or "), ", read by node ", node);
+}
+
+}  // namespace hotgraph::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "base/lru.h"
+#include "hotgraph/session.h"
+#include "ir/model.h"
+#include "runtime/weights.h"
+
+namespace hotgraph::detail {
+
+/// What a plan knows of one input of a segment.
+struct Parameter {
+  std::optional<TensorType> type;  ///< Empty for a value of a branch that was not taken.
+  ConstantPtr value;               ///< Set where the plan is made for this very value.
+
+  bool is_data() const { return type && !value; }
+};
+
+/// A segment's plan for one set of parameters, with its constants on the device. It is immutable.
+struct Executable {
+  /// What becomes of one output of the segment: one of the plan's outputs, a constant, or nothing.
+  struct Result {
+    std::optional<size_t> output;
+    ConstantPtr value;
+  };
+
+  Plan plan;
+  ResidentConstants constants;
+  /// The plan's inputs are the parameters that are data, in order.
+  std::vector<TensorType> inputs;
+  std::vector<Result> results;
+};
+using ExecutablePtr = std::shared_ptr<const Executable>;
+
+/// Turns the segments of one model into executables for one runtime, and keeps those that were used last.
+class Compiler {
+ public:
+  static constexpr size_t kCachedPlans = 256;
+  /// Left free after each tensor of the arena under SessionOptions::checks.
+  static constexpr size_t kGuardBytes = 128;
+
+  Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+
+  /// `program` must live as long as the compiler.
+  ExecutablePtr cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters);
+  ExecutablePtr compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters);
+  std::string print_after(std::string_view phase, const Program& program, const Segment& segment,
+                          std::span<const Parameter> parameters);
+
+ private:
+  void build(Builder& builder, const Program& program, const Segment& segment, std::span<const Parameter> parameters,
+             std::string_view last_phase, Executable& executable);
+  std::string describe_site(const Step& step, std::span<const int> input_registers) const;
+
+  const Model& model_;
+  std::shared_ptr<Runtime> runtime_;
+  SessionOptions options_;
+  Folder folder_;
+  WeightStore weights_;
+  std::mutex mutex_;
+  Lru<std::string, ExecutablePtr> cache_{kCachedPlans};
+};
+
+}  // namespace hotgraph::detail

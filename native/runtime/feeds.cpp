@@ -1,0 +1,143 @@
+#include "runtime/feeds.h"
+
+#include <map>
+
+#include "base/overloaded.h"
+#include "base/text.h"
+
+namespace hotgraph::detail {
+namespace {
+
+std::string declared_type(const TensorInfo& info) {
+  if (!info.shape) return cat(info.dtype, " of any shape");
+  std::vector<std::string> sizes;
+  for (const Dimension& dimension : *info.shape) {
+    sizes.push_back(
+        std::visit(Overloaded{[](std::monostate) { return cat('?'); }, [](int64_t size) { return cat(size); },
+                              [](const std::string& name) { return printable(name); }},
+                   dimension));
+  }
+  return cat(info.dtype, '[', join(sizes), ']');
+}
+
+size_t position_of(std::string_view name, const std::vector<TensorInfo>& infos, std::string_view role) {
+  const auto found = std::ranges::find(infos, name, &TensorInfo::name);
+  if (found != infos.end()) return static_cast<size_t>(found - infos.begin());
+  std::vector<std::string> names;
+  for (const TensorInfo& info : infos) {
+    if (!info.has_default) names.push_back(quote(info.name));
+  }
+  fail<InputError>("unknown ", role, ' ', quote(name), ": expected ", names.empty() ? "none" : "one of " + join(names));
+}
+
+void check_type(const TensorInfo& info, const TensorType& given) {
+  bool fits = info.dtype == given.dtype && (!info.shape || std::cmp_equal(info.shape->size(), given.rank()));
+  for (int axis = 0; fits && info.shape && axis < given.rank(); ++axis) {
+    const auto* size = std::get_if<int64_t>(&(*info.shape)[axis]);
+    fits = size == nullptr || *size == given.shape[axis];
+  }
+  if (!fits) fail<InputError>("input ", quote(info.name), ": expected ", declared_type(info), ", given ", given);
+}
+
+Data data_of(const Feed& feed, const TensorInfo& info, const Runtime& runtime) {
+  if (const auto* view = std::get_if<TensorView>(&feed.value)) {
+    if (view->shape.size() <= kMaxRank) return borrow(*view);
+    fail<InputError>("input ", quote(info.name), ": expected ", declared_type(info), ", given ", view->shape.size(),
+                     " axes");
+  }
+  const Tensor& tensor = *Access::inside(std::get<GpuTensor>(feed.value));
+  if (&tensor.runtime() != &runtime) {
+    fail<InputError>("input ", quote(feed.name), ": expected a tensor of the session's runtime on ", runtime.device(),
+                     ", given one of another runtime on ", tensor.runtime().device());
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const Feed> feeds) {
+  const std::vector<TensorInfo>& infos = model.inputs();
+  Inputs inputs(infos.size());
+  for (const Feed& feed : feeds) {
+    const size_t i = position_of(feed.name, infos, "input");
+    if (inputs[i]) fail<InputError>("input ", quote(feed.name), " was given twice");
+    check_type(infos[i], type_of(inputs[i].emplace(data_of(feed, infos[i], runtime))));
+  }
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (!inputs[i] && !infos[i].has_default)
+      missing.push_back(cat(quote(infos[i].name), " (expected ", declared_type(infos[i]), ')'));
+  }
+  if (missing.empty()) return inputs;
+  std::vector<std::string> given;
+  for (const Feed& feed : feeds) given.push_back(quote(feed.name));
+  fail<InputError>(missing.size() == 1 ? "missing input " : "missing inputs ", join(missing), "; given ",
+                   given.empty() ? "none" : join(given));
+}
+
+std::vector<int> match_outputs(const Model& model, std::span<const std::string> names) {
+  std::vector<int> positions(names.empty() ? model.outputs().size() : names.size());
+  for (size_t i = 0; i < positions.size(); ++i) {
+    positions[i] = static_cast<int>(names.empty() ? i : position_of(names[i], model.outputs(), "output"));
+  }
+  return positions;
+}
+
+Inputs zero_inputs(const Model& model, const Shapes& shapes, int64_t open_size) {
+  for (const auto& [name, shape] : shapes) position_of(name, model.inputs(), "input");
+  HostTensor zero = HostTensor::allocate({DType::I64, {}});
+  *zero.as<int64_t>() = 0;
+
+  Inputs inputs;
+  for (const TensorInfo& info : model.inputs()) {
+    std::optional<Data>& input = inputs.emplace_back();
+    TensorType type{info.dtype, {}};
+    if (const auto given = shapes.find(info.name); given != shapes.end()) {
+      type.shape = Shape(given->second);
+    } else if (info.has_default) {
+      continue;
+    } else if (!info.shape) {
+      fail<InputError>("input ", quote(info.name), " declares no shape, so one must be given");
+    } else {
+      for (const Dimension& dimension : *info.shape) {
+        const auto* size = std::get_if<int64_t>(&dimension);
+        type.shape.push_back(size != nullptr ? *size : type.shape.empty() ? 1 : open_size);
+      }
+    }
+    type.count();
+    check_type(info, type);
+    input = HostTensor{type, Dims::filled(type.rank(), 0), zero.data, zero.owner};
+  }
+  return inputs;
+}
+
+bool has_fixed_shapes(const Model& model) {
+  return std::ranges::all_of(model.inputs(), [](const TensorInfo& info) {
+    const auto is_size = [](const Dimension& dimension) { return std::holds_alternative<int64_t>(dimension); };
+    return info.has_default || (info.shape && std::ranges::all_of(*info.shape, is_size));
+  });
+}
+
+// Files do give one name to sizes that differ, so a name is held against the inputs only once something has failed.
+std::string explain_mismatch(const Model& model, const Inputs& inputs, std::string_view cause) {
+  std::map<std::string, std::pair<int64_t, std::string>> named;
+  std::vector<std::string> given;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<Data>& input = inputs[i];
+    if (!input) continue;
+    const TensorInfo& info = model.inputs()[i];
+    const TensorType& type = type_of(*input);
+    given.push_back(cat(quote(info.name), ' ', type));
+    for (int axis = 0; info.shape && axis < type.rank(); ++axis) {
+      const auto* name = std::get_if<std::string>(&(*info.shape)[axis]);
+      if (name == nullptr) continue;
+      const auto& [size, owner] = named.try_emplace(*name, type.shape[axis], info.name).first->second;
+      if (size == type.shape[axis]) continue;
+      return cat("input ", quote(info.name), ": expected ", declared_type(info), " with ", printable(*name), " = ",
+                 size, " as in ", quote(owner), ", given ", type, " (", cause, ')');
+    }
+  }
+  return cat("the model cannot take ", given.size() == 1 ? "input " : "inputs ", join(given), ": ", cause);
+}
+
+}  // namespace hotgraph::detail

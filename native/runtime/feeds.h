@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "runtime/lane.h"
+
+namespace hotgraph::detail {
+
+/// A value for each of a model's inputs, or none where its default is to be used.
+using Inputs = std::vector<std::optional<Data>>;
+
+/// Holds the feeds against the model's declarations. Throws InputError.
+Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const Feed> feeds);
+
+/// The positions of these outputs, or of all of them if none is named. Throws InputError.
+std::vector<int> match_outputs(const Model& model, std::span<const std::string> names);
+
+/// Inputs that are all zeros and take no memory. Those not in `shapes` have their declared shape, with 1 for an open
+/// first axis and `open_size` for any other.
+Inputs zero_inputs(const Model& model, const Shapes& shapes, int64_t open_size);
+
+bool has_fixed_shapes(const Model& model);
+
+/// What to tell the user when the model's nodes cannot take these inputs, for the reason in `cause`.
+std::string explain_mismatch(const Model& model, const Inputs& inputs, std::string_view cause);
+
+}  // namespace hotgraph::detail

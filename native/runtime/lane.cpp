@@ -1,0 +1,179 @@
+#include "runtime/lane.h"
+
+#include <bit>
+#include <thread>
+
+#include "runtime/checks.h"
+
+namespace hotgraph::detail {
+namespace {
+
+/// Enough to overlap copies in both directions with compute. Each costs an arena.
+constexpr size_t kGpuLanes = 4;
+/// Pinning memory is slow, so staging starts large and doubles.
+constexpr size_t kLeastStagingBytes = size_t{1} << 20;
+
+}  // namespace
+
+const TensorType& type_of(const Data& data) {
+  return std::visit([](const TensorType& type) -> const TensorType& { return type; }, data);
+}
+
+Lane::Lane(std::shared_ptr<Runtime> runtime, bool checks)
+    : runtime_(std::move(runtime)), checks_(checks), stream_(runtime_->backend().make_stream()) {}
+
+void Lane::reserve(std::shared_ptr<Block>& block, size_t bytes) {
+  if (block && block->bytes() >= bytes) return;
+  own_links_.clear();
+  shared_links_.clear();
+  block.reset();
+  block = runtime_->allocate(bytes, Use::Arena);
+}
+
+void Lane::launch(const Plan& plan, Stream& stream) {
+  if (checks_) {
+    launch_with_checks(*runtime_, stream, plan, schedule_);
+  } else {
+    schedule_.launch(stream);
+  }
+  runtime_->counters().launches += plan.steps.size();
+}
+
+std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<const Data* const> inputs) {
+  reserve(arena_, executable.plan.arena_bytes);
+  std::vector<Tensor> copies;
+  std::deque<Buffer> borrowed;
+  std::vector<Address> input_addresses;
+  for (const Data* input : inputs) {
+    if (const auto* tensor = std::get_if<Tensor>(input)) {
+      input_addresses.push_back((tensor->suits_plans() ? *tensor : copies.emplace_back(tensor->clone())).address());
+    } else if (const auto& host = std::get<HostTensor>(*input);
+               is_row_major(host.shape, host.strides) && is_aligned(host)) {
+      input_addresses.push_back({&borrowed.emplace_back(host.data, host.bytes()), 0});
+    } else {
+      input_addresses.push_back(copies.emplace_back(Tensor::upload(*runtime_, host)).address());
+    }
+  }
+  std::vector<Tensor> outputs;
+  std::vector<Address> output_addresses;
+  for (const TensorType& type : executable.plan.outputs) {
+    output_addresses.push_back(outputs.emplace_back(Tensor::allocate(*runtime_, type)).address());
+  }
+  schedule_.fill(executable.plan,
+                 {arena_->address(), input_addresses, output_addresses, executable.constants.addresses});
+  launch(executable.plan, *stream_);
+  runtime_->wait(*stream_);
+  return outputs;
+}
+
+Lane::Ports Lane::prepare_ports(const Executable& executable) {
+  Ports ports;
+  const auto add = [&](std::vector<Address>& list, std::span<const TensorType> types) {
+    for (const TensorType& type : types) {
+      list.push_back({nullptr, round_up(ports.bytes, kAlignment)});
+      ports.bytes = list.back().offset + type.bytes();
+    }
+  };
+  add(ports.inputs, executable.inputs);
+  ports.input_bytes = ports.bytes;
+  add(ports.outputs, executable.plan.outputs);
+  reserve(arena_, executable.plan.arena_bytes);
+  reserve(ports_, ports.bytes);
+  for (auto* list : {&ports.inputs, &ports.outputs}) {
+    for (Address& address : *list) address = ports_->address(address.offset);
+  }
+  return ports;
+}
+
+void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links) {
+  Link* link = links.find(executable.get());
+  if (link == nullptr || !link->linked) {
+    schedule_.fill(executable->plan, {arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses});
+  }
+  if (link == nullptr) {
+    launch(executable->plan, stream);
+    links.insert(executable.get(), {executable, nullptr});
+    return;
+  }
+  if (!link->linked) link->linked = runtime_->backend().link(stream, schedule_.launches());
+  if (checks_) poison(stream, arena_->address(), executable->plan.arena_bytes);
+  link->linked->replay();
+  ++runtime_->counters().replays;
+}
+
+std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
+  if (runtime_->is_host()) return run_on_host(*executable, inputs);
+  const Ports ports = prepare_ports(*executable);
+  const auto port = [&](const TensorType& type, Address address) {
+    return Tensor{type, row_major(type.shape), ports_, address.offset};
+  };
+  behind_ = true;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::visit([&](const auto& input) { port(input, ports.inputs[i]).assign(input); }, *inputs[i]);
+  }
+  submit(executable, ports, runtime_->stream(), shared_links_);
+  std::vector<Tensor> outputs;
+  outputs.reserve(ports.outputs.size());
+  for (size_t i = 0; i < ports.outputs.size(); ++i) {
+    outputs.push_back(port(executable->plan.outputs[i], ports.outputs[i]).clone());
+  }
+  return outputs;
+}
+
+std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
+  const Ports ports = prepare_ports(*executable);
+  if (!staging_ || staging_->bytes() < ports.bytes) {
+    staging_.reset();
+    staging_ = runtime_->backend().allocate(std::bit_ceil(std::max(ports.bytes, kLeastStagingBytes)), Memory::Staging);
+  }
+  // A plan that is new here may have constants that are still on their way.
+  if (std::exchange(behind_, false) || own_links_.find(executable.get()) == nullptr) {
+    stream_->follow(runtime_->stream().handle());
+  }
+
+  std::byte* const staging = staging_->data();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& input = std::get<HostTensor>(*inputs[i]);
+    copy_strided(staging + ports.inputs[i].offset, row_major(input.shape), input.data, input.strides, input.shape,
+                 size_of(input.dtype));
+  }
+  if (ports.input_bytes > 0) stream_->upload(ports_->address(), staging, ports.input_bytes);
+  submit(executable, ports, *stream_, own_links_);
+  if (ports.bytes > ports.input_bytes) {
+    const size_t start = ports.outputs.front().offset;
+    stream_->download(staging + start, ports_->address(start), ports.bytes - start);
+  }
+  runtime_->wait(*stream_);
+
+  std::vector<HostTensor> outputs;
+  outputs.reserve(ports.outputs.size());
+  for (size_t i = 0; i < ports.outputs.size(); ++i) {
+    const TensorType& type = executable->plan.outputs[i];
+    outputs.push_back(HostTensor::copy_of(type, staging + ports.outputs[i].offset, row_major(type.shape)));
+  }
+  return outputs;
+}
+
+LanePool::LanePool(std::shared_ptr<Runtime> runtime, bool checks)
+    : runtime_(std::move(runtime)),
+      checks_(checks),
+      limit_(runtime_->is_host() ? std::max(std::thread::hardware_concurrency(), 1U) : kGpuLanes) {
+  idle_.reserve(limit_);
+}
+
+LanePool::Loan LanePool::borrow() {
+  std::unique_lock lock(mutex_);
+  returned_.wait(lock, [&] { return !idle_.empty() || lanes_.size() < limit_; });
+  if (idle_.empty()) return {lanes_.emplace_back(std::make_unique<Lane>(runtime_, checks_)).get(), {this}};
+  Loan loan(idle_.back(), {this});
+  idle_.pop_back();
+  return loan;
+}
+
+void LanePool::Return::operator()(Lane* lane) const {
+  const std::scoped_lock lock(pool->mutex_);
+  pool->idle_.push_back(lane);
+  pool->returned_.notify_one();
+}
+
+}  // namespace hotgraph::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <variant>
+
+#include "runtime/compiler.h"
+#include "runtime/tensor.h"
+
+namespace hotgraph::detail {
+
+/// A tensor on either side of the bus.
+using Data = std::variant<HostTensor, Tensor>;
+const TensorType& type_of(const Data& data);
+
+/// What one run at a time needs beyond its plan: a stream, an arena, staging memory, and the plans linked to them.
+///
+/// On a GPU a plan's inputs and outputs have fixed places, its ports, so that a linked plan serves every run.
+class Lane {
+ public:
+  Lane(std::shared_ptr<Runtime> runtime, bool checks);
+
+  /// Queues the plan on the runtime's stream, in order with all other work on tensors.
+  std::vector<Tensor> enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+  /// On a GPU, runs a plan from host memory to host memory on the lane's own stream, beside other lanes.
+  std::vector<HostTensor> round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+
+ private:
+  struct Ports {
+    std::vector<Address> inputs, outputs;
+    size_t input_bytes = 0, bytes = 0;
+  };
+  struct Link {
+    ExecutablePtr executable;
+    std::unique_ptr<Linked> linked;
+  };
+  /// By plan, for one stream. An entry without `linked` is a plan that has run once.
+  using Links = Lru<const Executable*, Link>;
+
+  std::vector<Tensor> run_on_host(const Executable& executable, std::span<const Data* const> inputs);
+  void reserve(std::shared_ptr<Block>& block, size_t bytes);
+  Ports prepare_ports(const Executable& executable);
+  void submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links);
+  void launch(const Plan& plan, Stream& stream);
+
+  std::shared_ptr<Runtime> runtime_;
+  bool checks_;
+  std::unique_ptr<Stream> stream_;
+  std::shared_ptr<Block> arena_, ports_;
+  std::unique_ptr<Buffer> staging_;
+  Schedule schedule_;
+  Links own_links_{Compiler::kCachedPlans}, shared_links_{Compiler::kCachedPlans};
+  /// Work on the runtime's stream may still use this lane's memory.
+  bool behind_ = false;
+};
+
+/// Lends lanes, makes them as they are needed, and has a run wait when all are in use.
+class LanePool {
+ public:
+  struct Return {
+    LanePool* pool;
+    void operator()(Lane* lane) const;
+  };
+  using Loan = std::unique_ptr<Lane, Return>;
+
+  LanePool(std::shared_ptr<Runtime> runtime, bool checks);
+  Loan borrow();
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+  bool checks_;
+  size_t limit_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<Lane*> idle_;
+};
+
+}  // namespace hotgraph::detail

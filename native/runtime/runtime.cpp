@@ -1,0 +1,128 @@
+#include "runtime/runtime.h"
+
+#include <utility>
+
+#include "base/text.h"
+#include "runtime/drivers.h"
+
+namespace hotgraph {
+namespace detail {
+namespace {
+
+/// DLPack's number for CUDA's legacy default stream.
+constexpr uintptr_t kDefaultStream = 1;
+/// Steps that cannot fault have site 1.
+constexpr uint32_t kFirstSite = 2;
+
+}  // namespace
+
+Block::Block(std::shared_ptr<Runtime> runtime, size_t bytes, Use use)
+    : runtime_(std::move(runtime)), buffer_(runtime_->allocator().take(bytes, use)), use_(use) {}
+
+Block::Block(std::shared_ptr<Runtime> runtime, void* data, size_t bytes, std::shared_ptr<const void> owner)
+    : runtime_(std::move(runtime)), buffer_(std::make_unique<Buffer>(data, bytes)), owner_(std::move(owner)) {}
+
+Block::~Block() {
+  try {
+    if (lent_to_default_stream_) runtime_->stream().follow(kDefaultStream);
+    if (owner_) runtime_->retire(std::move(owner_));
+    if (use_) runtime_->allocator().give_back(std::move(buffer_), *use_);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a device that has failed says so at the next wait.
+  }
+}
+
+// Any other stream may have been destroyed by the time that the block is freed, so it cannot be waited for then.
+void Block::lend(uintptr_t stream) {
+  if (stream == kDefaultStream || stream == 0) lent_to_default_stream_ = true;
+}
+
+Runtime::Runtime(std::string device, const RuntimeOptions& options)
+    : device_(std::move(device)),
+      backend_(open_backend(device_, options)),
+      host_(backend_->is_host() ? backend_ : open_backend("cpu", options)),
+      description_(backend_->description()),
+      stream_(backend_->make_stream()),
+      allocator_(*backend_, options.memory_limit, [this] { drain(); }) {}
+
+Runtime::~Runtime() { drain(); }
+
+void Runtime::drain() noexcept {
+  try {
+    const std::optional<Fault> fault = stream_->wait();
+    const std::scoped_lock lock(mutex_);
+    if (!unreported_) unreported_ = fault;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a device's failure is sticky.
+  }
+}
+
+void Runtime::wait(Stream& stream) {
+  std::optional<Fault> fault = stream.wait();
+  if (&stream == stream_.get()) {
+    release_retired();
+    const std::scoped_lock lock(mutex_);
+    if (unreported_) fault = std::exchange(unreported_, std::nullopt);
+  }
+  if (!fault) return;
+  const std::scoped_lock lock(mutex_);
+  const auto site = std::ranges::find(sites_, fault->site, &decltype(sites_)::value_type::second);
+  fail<InputError>(site != sites_.end() ? site->first + ": " : "", "index ", fault->index,
+                   " is out of range; expected ", -fault->extent, " to ", fault->extent - 1, " for an axis of size ",
+                   fault->extent);
+}
+
+uint32_t Runtime::site(const std::string& description) {
+  const std::scoped_lock lock(mutex_);
+  return sites_.try_emplace(description, kFirstSite + static_cast<uint32_t>(sites_.size())).first->second;
+}
+
+void Runtime::retire(std::shared_ptr<const void> owner) {
+  if (is_host()) return;
+  release_retired();
+  Retired entry{stream_->record(), std::move(owner)};
+  const std::scoped_lock lock(mutex_);
+  retired_.push_back(std::move(entry));
+}
+
+void Runtime::release_retired() {
+  std::vector<Retired> done;  // Outlives the lock, since an owner's release may call back in.
+  const std::scoped_lock lock(mutex_);
+  for (; !retired_.empty() && retired_.front().event->reached(); retired_.pop_front()) {
+    done.push_back(std::move(retired_.front()));
+  }
+}
+
+void Runtime::close() {
+  closed_ = true;
+  allocator_.stop_caching();
+  release_retired();
+}
+
+void Runtime::require_open() const {
+  if (closed_) fail<DeviceError>("the runtime for ", device_, " is closed");
+}
+
+}  // namespace detail
+
+DeviceRuntime::DeviceRuntime(std::string_view device, const RuntimeOptions& options)
+    : impl_(std::make_shared<detail::Runtime>(choose_device(device, options).name, options)) {}
+
+const std::string& DeviceRuntime::device() const { return impl_->device(); }
+const std::string& DeviceRuntime::description() const { return impl_->description(); }
+uintptr_t DeviceRuntime::stream() const { return impl_->stream().handle(); }
+void DeviceRuntime::synchronize() const { impl_->wait(impl_->stream()); }
+void DeviceRuntime::trim() const { impl_->allocator().trim(); }
+void DeviceRuntime::close() const { impl_->close(); }
+bool DeviceRuntime::closed() const { return impl_->closed(); }
+
+RuntimeStats DeviceRuntime::stats() const {
+  const detail::Counters& counters = impl_->counters();
+  RuntimeStats stats{.launches = counters.launches,
+                     .replays = counters.replays,
+                     .plans_compiled = counters.plans_compiled,
+                     .plan_cache_hits = counters.plan_cache_hits,
+                     .weights_packed = counters.weights_packed};
+  impl_->allocator().report(stats);
+  return stats;
+}
+
+}  // namespace hotgraph

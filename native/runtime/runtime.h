@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "runtime/allocator.h"
+
+namespace hotgraph::detail {
+
+class Runtime;
+
+/// Device memory that tensors, plans and lanes share. It keeps its runtime alive.
+class Block {
+ public:
+  Block(std::shared_ptr<Runtime> runtime, size_t bytes, Use use);
+  /// Memory that belongs to `owner`, which is released once no queued work can use it.
+  Block(std::shared_ptr<Runtime> runtime, void* data, size_t bytes, std::shared_ptr<const void> owner);
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block();
+
+  const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
+  Address address(size_t offset = 0) const { return {buffer_.get(), offset}; }
+  size_t bytes() const { return buffer_->bytes(); }
+  /// Notes that work on another stream may read it.
+  void lend(uintptr_t stream);
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+  std::unique_ptr<Buffer> buffer_;
+  std::optional<Use> use_;
+  std::shared_ptr<const void> owner_;
+  std::atomic<bool> lent_to_default_stream_ = false;
+};
+
+struct Counters {
+  std::atomic<uint64_t> launches, replays, plans_compiled, plan_cache_hits, weights_packed;
+};
+
+/// What a DeviceRuntime is a handle to.
+class Runtime : public std::enable_shared_from_this<Runtime> {
+ public:
+  Runtime(std::string device, const RuntimeOptions& options);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  const std::string& device() const { return device_; }
+  const std::string& description() const { return description_; }
+  Backend& backend() const { return *backend_; }
+  /// The CPU, for folding constants. Weights that are folded lazily keep it alive.
+  const std::shared_ptr<Backend>& host() const { return host_; }
+  bool is_host() const { return backend_ == host_; }
+  /// Where all work on tensors is queued.
+  Stream& stream() const { return *stream_; }
+  Allocator& allocator() { return allocator_; }
+  Counters& counters() { return counters_; }
+
+  std::shared_ptr<Block> allocate(size_t bytes, Use use) {
+    return std::make_shared<Block>(shared_from_this(), bytes, use);
+  }
+
+  /// Waits for a stream, and throws the fault that it met.
+  void wait(Stream& stream);
+  /// The number by which a Fault refers to this description of a step.
+  uint32_t site(const std::string& description);
+  /// Keeps `owner` until the work queued so far is done.
+  void retire(std::shared_ptr<const void> owner);
+
+  void close();
+  bool closed() const { return closed_; }
+  void require_open() const;
+
+ private:
+  /// Waits for stream(), and leaves any failure for the next wait() to report.
+  void drain() noexcept;
+  void release_retired();
+
+  struct Retired {
+    std::unique_ptr<Event> event;
+    std::shared_ptr<const void> owner;
+  };
+
+  std::string device_;
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<Backend> host_;
+  std::string description_;
+  std::unique_ptr<Stream> stream_;
+  Allocator allocator_;
+  Counters counters_;
+  std::atomic<bool> closed_ = false;
+
+  std::mutex mutex_;
+  std::optional<Fault> unreported_;
+  std::deque<Retired> retired_;
+  std::unordered_map<std::string, uint32_t> sites_;
+};
+
+/// Opens the public handles, and makes them.
+struct Access {
+  template <class Handle>
+  static const auto& inside(const Handle& handle) {
+    return handle.impl_;
+  }
+  template <class Handle, class Inside>
+  static Handle handle(std::shared_ptr<Inside> inside) {
+    return Handle(std::move(inside));
+  }
+};
+
+}  // namespace hotgraph::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/execution.h"
+
+namespace hotgraph::detail {
+
+/// A model with everything that runs it. A run in flight keeps it alive, also past close().
+class Engine {
+ public:
+  Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+
+  const Model& model() const { return *model_; }
+  Compiler& compiler() { return compiler_; }
+  const Program& program(std::span<const int> results, const Inputs& inputs);
+  Execution start(const Program& program, Inputs inputs) {
+    return {*runtime_, *model_, compiler_, program, std::move(inputs)};
+  }
+  Execution run(const Program& program, Inputs inputs, bool to_host);
+
+  /// Calls `visit` for each segment with zeros as inputs, running only those that others follow.
+  using Visitor = std::function<void(Execution&, const Program&, const Segment&, std::span<const Parameter>)>;
+  void rehearse(const Shapes& shapes, const Visitor& visit);
+  /// Notes the shapes and plans of a run, for explain().
+  void remember(const Execution& execution);
+  std::vector<ExecutablePtr> last_plans();
+
+ private:
+  void prepare();
+
+  std::unique_ptr<Model> model_;
+  std::shared_ptr<Runtime> runtime_;
+  Compiler compiler_;
+  LanePool lanes_;
+
+  std::mutex mutex_;
+  std::map<std::pair<std::vector<int>, std::vector<bool>>, Program> programs_;
+  std::vector<ExecutablePtr> last_plans_;
+  Shapes last_shapes_;
+};
+
+/// What a GraphSession is a handle to.
+class Session {
+ public:
+  Session(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+
+  /// Throws once the session or its runtime is closed.
+  std::shared_ptr<Engine> engine();
+  void close();
+
+  const std::shared_ptr<Runtime> runtime;
+  const std::vector<TensorInfo> inputs, outputs;
+  const std::map<std::string, int> operators;
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace hotgraph::detail
+
+namespace hotgraph {
+
+GraphSession open_session(std::unique_ptr<Model> model, const DeviceRuntime& runtime, const SessionOptions& options);
+
+}  // namespace hotgraph
