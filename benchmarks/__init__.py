@@ -1,0 +1,1 @@
+"""Times hotgraph beside its peers. Run `python -m benchmarks --help` from the repository's root."""

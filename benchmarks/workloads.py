@@ -1,0 +1,179 @@
+"""The workloads, as PyTorch modules with seeded random weights. Each module returns one tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers as hf
+from torch import Tensor, nn
+from torch.nn import functional
+
+Workload = tuple[nn.Module, tuple[Tensor, ...]]
+
+
+def unmasked_attention(
+    module: nn.Module,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attention_mask: Tensor | None = None,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """No workload pads, and an all-ones mask would keep PyTorch off its fastest attention kernel."""
+    return functional.scaled_dot_product_attention(q, k, v, scale=scaling).transpose(1, 2), None
+
+
+hf.AttentionInterface.register("unmasked", unmasked_attention)
+UNMASKED = {"attn_implementation": "unmasked"}
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+
+
+class Field(nn.Module):
+    """One field of a transformers model's output."""
+
+    def __init__(self, model: nn.Module, field: str) -> None:
+        super().__init__()
+        self.model, self.field = model, field
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return getattr(self.model(*inputs), self.field)
+
+
+class ChannelNormSilu(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.rand(1, channels, 1, 1) + 0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.float()
+        return functional.silu((wide * torch.rsqrt(wide.square().mean(1, keepdim=True) + 1e-6)).to(x.dtype) * self.gain)
+
+
+class ResidualConv(nn.Module):
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            ChannelNormSilu(channels),
+            nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation),
+            ChannelNormSilu(channels),
+            nn.Conv2d(channels, channels, 3, padding=1),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x)
+
+
+def vae_decoder() -> nn.Module:
+    """16x128x128 latents to a 3x1024x1024 image: dilated 3x3 convolutions, channel RMSNorm, pixel shuffle."""
+    widths = (256, 256, 128, 64)
+    layers = [nn.Conv2d(16, widths[0], 3, padding=1)]
+    for stage, width in enumerate(widths):
+        layers += [ResidualConv(width, 1), ResidualConv(width, 2)]
+        if stage + 1 < len(widths):
+            layers += [nn.Conv2d(width, widths[stage + 1] * 4, 3, padding=1), nn.PixelShuffle(2)]
+    return nn.Sequential(*layers, ChannelNormSilu(widths[-1]), nn.Conv2d(widths[-1], 3, 3, padding=1))
+
+
+class DiTBlock(nn.Module):
+    """A diffusion-transformer block: modulated LayerNorm, per-head RMSNorm, RoPE, attention, gated residuals."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.modulation = nn.Linear(width, 6 * width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.q_norm, self.k_norm = (nn.RMSNorm(width // heads, eps=1e-6) for _ in range(2))
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+
+    def forward(self, x: Tensor, condition: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        def rope(t: Tensor) -> Tensor:
+            low, high = t.chunk(2, -1)
+            return t * cos + torch.cat((-high, low), -1) * sin
+
+        shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(functional.silu(condition))[:, None].chunk(6, -1)
+        h = functional.layer_norm(x, x.shape[-1:]) * (1 + scale1) + shift1
+        q, k, v = (t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in self.qkv(h).chunk(3, -1))
+        h = functional.scaled_dot_product_attention(rope(self.q_norm(q)), rope(self.k_norm(k)), v)
+        x = x + gate1 * self.out(h.transpose(1, 2).flatten(2))
+        return x + gate2 * self.mlp(functional.layer_norm(x, x.shape[-1:]) * (1 + scale2) + shift2)
+
+
+class DiT(nn.Module):
+    def __init__(self, blocks: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(DiTBlock(width, heads) for _ in range(blocks))
+
+    def forward(self, x: Tensor, condition: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        for block in self.blocks:
+            x = block(x, condition, cos, sin)
+        return x
+
+
+def bert(batch: int, **config: int) -> Workload:
+    model = hf.BertModel(hf.BertConfig(**config, **UNMASKED), add_pooling_layer=False)
+    return Field(model, "last_hidden_state"), (torch.randint(1000, 30000, (batch, 128)),)
+
+
+def masked_minilm() -> Workload:
+    """With a mask and token types, as the published model has."""
+    model = hf.BertModel(hf.BertConfig(**MINILM), add_pooling_layer=False)
+    ids = torch.randint(1000, 30000, (1, 128))
+    return Field(model, "last_hidden_state"), (ids, torch.ones_like(ids), torch.zeros_like(ids))
+
+
+def resnet50(batch: int) -> Workload:
+    model = hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000))
+    images = torch.randn(batch, 3, 224, 224)
+    for name, module in model.named_modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0  # Measured statistics keep the activations in float16's range.
+            if name.endswith("layer.2.normalization"):
+                nn.init.constant_(module.weight, 0.1)  # Small residual branches, as in a trained network.
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, 224, 224))
+    return Field(model, "logits"), (images,)
+
+
+def vit() -> Workload:
+    model = hf.ViTForImageClassification(hf.ViTConfig(num_labels=1000, **UNMASKED))
+    return Field(model, "logits"), (torch.randn(1, 3, 224, 224),)
+
+
+def whisper_encoder() -> Workload:
+    config = hf.WhisperConfig(
+        d_model=768,
+        encoder_layers=12,
+        encoder_attention_heads=12,
+        encoder_ffn_dim=3072,
+        decoder_layers=1,
+        decoder_attention_heads=12,
+        **UNMASKED,
+    )
+    return Field(hf.WhisperModel(config).encoder, "last_hidden_state"), (torch.randn(1, 80, 3000),)
+
+
+def dit() -> Workload:
+    angles = (torch.arange(4096.0)[:, None] * 10000 ** -(torch.arange(64.0) / 64)).repeat(1, 2)
+    return DiT(4, 3072, 24), (torch.randn(1, 4096, 3072), torch.randn(1, 3072), angles.cos(), angles.sin())
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "minilm-b1": lambda: bert(1, **MINILM),
+    "minilm-any-length": masked_minilm,
+    "bert-b1": lambda: bert(1),
+    "bert-b64": lambda: bert(64),
+    "resnet50-b1": lambda: resnet50(1),
+    "resnet50-b64": lambda: resnet50(64),
+    "vit-b1": vit,
+    "whisper-encoder": whisper_encoder,
+    "vae-decode-1024": lambda: (vae_decoder(), (torch.randn(1, 16, 128, 128),)),
+    "dit-4096": dit,
+}
+
+
+def build(name: str) -> Workload:
+    """The module and its inputs, in float32 on the CPU."""
+    torch.manual_seed(0)
+    module, inputs = WORKLOADS[name]()
+    return module.eval().requires_grad_(False), inputs
