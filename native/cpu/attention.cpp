@@ -68,7 +68,7 @@ class AttentionKernel final : public Kernel {
 
   /// Turns one query's scores for a piece into weights. Gives the factor by which the earlier ones shrink.
   float weigh(RunningSoftmax& state, float* scores, const float* mask, int64_t seen, int64_t count) const {
-    std::array<float, kPieceKeys> gathered;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<float, kPieceKeys> gathered;
     if (mask && strides_[kMask][3] != 1) {
       copy_block({gathered.data(), 0, 1}, {mask, 0, strides_[kMask][3]}, 1, seen, sizeof(float));
       mask = gathered.data();
@@ -85,7 +85,7 @@ class AttentionKernel final : public Kernel {
     const int64_t stride = result_strides_[2];
     float* y = arguments.result.as<float>() + batch * result_strides_[0] + head * result_strides_[1] + first * stride;
 
-    alignas(64) std::array<float, kBlockQueries * kPieceKeys> scores;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    alignas(64) std::array<float, kBlockQueries * kPieceKeys> scores;
     std::array<RunningSoftmax, kBlockQueries> states{};
     states.fill({-std::numeric_limits<float>::infinity(), 0});
     const int64_t end = std::max<int64_t>(keys_seen_by(first + rows - 1), 1);

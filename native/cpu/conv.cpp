@@ -223,6 +223,7 @@ Selection select(Context context, const Problem& problem, const op::Conv& conv) 
   if (conv.groups == window.in_channels && conv.groups == window.out_channels) {
     return {std::make_unique<DepthwiseConv>(context, problem, conv, window)};
   }
+  if (auto kernel = winograd_conv(context, problem, conv, window)) return {std::move(kernel)};
   return {std::make_unique<ProductConv>(context, problem, conv, window)};
 }
 

@@ -47,4 +47,8 @@ class ConvKernel : public Kernel {
   int64_t packed_offset_ = 0;
 };
 
+/// Null unless Winograd's method applies and pays.
+std::unique_ptr<Kernel> winograd_conv(Context context, const Problem& problem, const op::Conv& conv,
+                                      const WindowGeometry& window);
+
 }  // namespace hotgraph::cpu

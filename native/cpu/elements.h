@@ -16,7 +16,7 @@ template <float (*kWiden)(uint16_t), uint16_t (*kNarrow)(float)>
 class Half {
  public:
   explicit Half(float value) : bits_(kNarrow(value)) {}
-  operator float() const { return kWiden(bits_); }  // NOLINT(google-explicit-constructor)
+  operator float() const { return kWiden(bits_); }
 
  private:
   uint16_t bits_;

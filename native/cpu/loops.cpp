@@ -234,7 +234,7 @@ void convert(const Routines& simd, void* result, DType to, const void* source, D
     cast_loop(simd, from, to)(result, source, nullptr, nullptr, count);
   } else {
     constexpr size_t kPiece = 256;
-    std::array<float, kPiece> floats;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<float, kPiece> floats;
     for (size_t done = 0; done < static_cast<size_t>(count); done += kPiece) {
       const int64_t piece = std::min(static_cast<int64_t>(kPiece), count - static_cast<int64_t>(done));
       const std::byte* part = static_cast<const std::byte*>(source) + done * size_of(from);

@@ -93,7 +93,7 @@ int quota_cores() {
 
 const Routines& choose_routines() {
   const std::vector<const Routines*> available = available_routines();
-  const char* request = std::getenv("HOTGRAPH_CPU_ISA");  // NOLINT(concurrency-mt-unsafe)
+  const char* request = std::getenv("HOTGRAPH_CPU_ISA");
   if (!request || !*request) return *available.back();
   std::string wanted = request;
   for (char& letter : wanted) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));

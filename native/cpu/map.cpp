@@ -123,7 +123,7 @@ int64_t assign_registers(std::vector<Value>& values) {
     for (const uint16_t operand : values[i].operands) values[operand].last_use = static_cast<uint16_t>(i);
   }
   uint16_t count = 0;
-  std::array<uint16_t, kMostValues> idle;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<uint16_t, kMostValues> idle;
   size_t idle_count = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     Value& value = values[i];
@@ -213,7 +213,7 @@ class MapKernel final : public Kernel {
 
   void launch(Stream&, const Arguments& arguments) const override {
     pool_.run_ranges(tiles_, workers_, [&](int64_t first, int64_t last, int) {
-      Frame frame;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+      Frame frame;
       frame.tensors[0] = arguments.result.as<std::byte>();
       for (size_t i = 0; i < arguments.inputs.size(); ++i) frame.tensors[i + 1] = arguments.inputs[i].as<std::byte>();
       frame.rows = tiling_.rows;

@@ -10,8 +10,8 @@ void read_floats(const Routines& simd, float* to, int64_t stride, Block<const vo
 
   // Elements are widened in the order in which they lie, and then moved as floats.
   constexpr int64_t kSide = 32;
-  std::array<uint64_t, kSide * kSide> stored;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  std::array<float, kSide * kSide> widened;    // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<uint64_t, kSide * kSide> stored;
+  std::array<float, kSide * kSide> widened;
   for (int64_t row = 0; row < rows; row += kSide) {
     for (int64_t column = 0; column < columns; column += kSide) {
       const int64_t height = std::min(kSide, rows - row);

@@ -98,6 +98,12 @@ int64_t BlockedProduct::first_column(int64_t block) const {
   return (rows_outermost_ ? block : block / row_blocks_) % column_blocks_ * block_columns_;
 }
 
+/// Where the next task's part of B starts. That of the batch's next product follows this one's.
+int64_t BlockedProduct::panels_after(int64_t block) const {
+  const bool ends = batch_ > 1 && block + 1 == row_blocks_ * column_blocks_;
+  return ends ? packed_count(context_.simd, depth_, columns_) : first_column(block + 1) * depth_;
+}
+
 void BlockedProduct::run_block(const Operands& operands, int64_t block, float* scratch) const {
   const Routines& simd = context_.simd;
   const int64_t row_block = rows_outermost_ ? block / column_blocks_ : block % row_blocks_;
@@ -119,7 +125,7 @@ void BlockedProduct::run_block(const Operands& operands, int64_t block, float* s
     const float* next = nullptr;
     if (packed_) {
       strip.b = panels + column * depth_ + slab.start * simd.panel_width;
-      next = finishes ? panels + first_column(block + 1) * depth_ : strip.b + slab.depth * simd.panel_width;
+      next = finishes ? panels + panels_after(block) : strip.b + slab.depth * simd.panel_width;
     } else {
       pack_panels(simd, scratch, strip.panel_stride, corner_of(operands.b, DType::F32, slab.start, column), DType::F32,
                   slab.depth, strip.columns);

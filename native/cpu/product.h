@@ -55,6 +55,7 @@ class BlockedProduct {
   void cut_result();
   int64_t block_count() const { return round_up(slab_depth_ * block_columns_, ScratchLayout::kLine); }
   int64_t first_column(int64_t block) const;
+  int64_t panels_after(int64_t block) const;
   void run_block(const Operands& operands, int64_t block, float* scratch) const;
 
   Context context_;

@@ -125,7 +125,7 @@ class ReduceKernel final : public Kernel {
   void read(void* run, DType wide, const Arguments& arguments, int64_t offset, int64_t stride, int64_t count) const {
     const size_t size = size_of(source_type_);
     const void* source = input<std::byte>(arguments, 0) + offset * static_cast<int64_t>(size);
-    RunOf<uint64_t> gathered;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    RunOf<uint64_t> gathered;
     if (stride != 1) {
       copy_block({gathered.data(), 0, 1}, {source, 0, stride}, 1, count, size);
       source = gathered.data();
@@ -141,9 +141,9 @@ class ReduceKernel final : public Kernel {
     const int64_t kept_stride = loop_.kept_strides[-1];
     const int64_t length = loop_.reduced[-1];
     const int64_t stride = loop_.reduced_strides[-1];
-    RunOf<T> run;                                                      // NOLINT(cppcoreguidelines-pro-type-member-init)
-    RunOf<Result> results;                                             // NOLINT(cppcoreguidelines-pro-type-member-init)
-    alignas(Fold) std::array<std::byte, kRun * sizeof(Fold)> storage;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    RunOf<T> run;
+    RunOf<Result> results;
+    alignas(Fold) std::array<std::byte, kRun * sizeof(Fold)> storage;
     Fold* folds = reinterpret_cast<Fold*>(storage.data());
     std::uninitialized_fill_n(folds, count, Fold{});
 

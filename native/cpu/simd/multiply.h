@@ -12,6 +12,7 @@ inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 template <int kRows, int kVectors>
 struct RegisterTile {
+  static constexpr int64_t kColumns = kVectors * kLanes;
   Vec sums[kRows][kVectors];
 
   /// Calls visit(sum, row, column) for each register.
@@ -25,14 +26,18 @@ struct RegisterTile {
   }
 
   HOTGRAPH_INLINE void step(const float* const (&a)[kRows], int64_t k, const float* b) {
-    each([&](Vec& sum, int row, int64_t column) { sum = multiply_add(splat(a[row][k]), load(b + column), sum); });
+    each([&](Vec& sum, int row, int64_t column) {
+      sum = multiply_add(splat(a[row][k]), load(b + column), sum);
+      pin(sum);
+    });
   }
 
-  HOTGRAPH_INLINE void add_products(const Strip& strip, const float* b, const float* ahead) {
+  HOTGRAPH_INLINE void sum_products(const Strip& strip, const float* b, const float* ahead) {
     constexpr int64_t kLine = 64 / sizeof(float);
     const float* a[kRows];
     HOTGRAPH_UNROLL
     for (int row = 0; row < kRows; ++row) a[row] = strip.a[row];
+    each([](Vec& sum, int, int64_t) { sum = Vec{}; });
     for (const Run* run = strip.runs; run != strip.runs + strip.run_count; ++run) {
       int64_t k = run->offset;
       const int64_t end = k + run->depth;
@@ -46,62 +51,67 @@ struct RegisterTile {
     }
   }
 
-  /// The common epilogues, in registers. False if this is none of them.
-  HOTGRAPH_INLINE bool finish_simply(const Output& output) {
+  /// Only the last vector of a row can be short.
+  HOTGRAPH_INLINE void add(const float* from, int64_t stride, int64_t columns = kColumns) {
+    each([=](Vec& sum, int row, int64_t column) {
+      sum += load(from + row * stride + column, column + kLanes < kColumns ? kLanes : columns - column);
+    });
+  }
+
+  HOTGRAPH_INLINE void write(float* to, int64_t stride) {
+    each([=](Vec& sum, int row, int64_t column) { store(to + row * stride + column, sum); });
+  }
+
+  /// The common epilogues run in registers, and the others on a copy of them.
+  HOTGRAPH_INLINE void finish_at(const Output& output, int64_t first, int64_t columns) {
     const op::Activation activation = output.epilogue.activation;
     const bool rectifies = activation == op::Activation::Relu && !output.epilogue.residual_last;
-    if (activation != op::Activation::None && !rectifies) return false;
-    const int64_t stride = output.stride;
-    if (output.epilogue.scale != 1) each([&](Vec& sum, int, int64_t) { sum *= output.epilogue.scale; });
-    if (output.bias) each([&](Vec& sum, int, int64_t column) { sum += load(output.bias + column); });
-    if (output.residual) {
-      each([&](Vec& sum, int row, int64_t column) { sum += load(output.residual + row * stride + column); });
+    if (columns == kColumns && (activation == op::Activation::None || rectifies)) {
+      if (output.epilogue.scale != 1) each([&](Vec& sum, int, int64_t) { sum *= output.epilogue.scale; });
+      if (output.bias) add(output.bias + first, 0);
+      if (output.residual) add(output.residual + first, output.stride);
+      if (rectifies) each([](Vec& sum, int, int64_t) { sum = relu(sum); });
+      write(output.data + first, output.stride);
+      return;
     }
-    if (rectifies) each([](Vec& sum, int, int64_t) { sum = relu(sum); });
-    each([=, y = output.data](Vec& sum, int row, int64_t column) { store(y + row * stride + column, sum); });
-    return true;
+    alignas(Vec) float spilled[kRows * kColumns];
+    write(spilled, kColumns);
+    const auto from_first = [first](const float* row) { return row ? row + first : nullptr; };
+    finish({output.data + first, output.stride, from_first(output.bias), from_first(output.residual), output.epilogue},
+           spilled, kColumns, kRows, columns);
   }
 };
 
+/// Multiplies the columns from `first`, where a panel starts, up to `last`.
 template <int kRows, int kVectors>
-[[gnu::flatten, gnu::noinline]] void multiply_panel(const Strip& strip, int64_t panel) {
-  const int64_t first = panel * kPanelWidth;
-  const int64_t columns = lesser(strip.columns - first, kVectors * kLanes);
-  RegisterTile<kRows, kVectors> tile;
-  tile.each([](Vec& sum, int, int64_t) { sum = Vec{}; });
-  tile.add_products(strip, strip.b + panel * strip.panel_stride, strip.ahead + panel * strip.panel_stride);
-
-  Output output = strip.output;
-  output.data += first;
-  if (output.bias) output.bias += first;
-  if (output.residual) output.residual += first;
-  if (strip.accumulate) {
-    tile.each([&](Vec& sum, int row, int64_t column) {
-      sum += load(output.data + row * output.stride + column,
-                  column + kLanes < kVectors * kLanes ? kLanes : columns - column);
-    });
+[[gnu::flatten, gnu::noinline]] void multiply_panels(const Strip& strip, int64_t first, int64_t last) {
+  for (int64_t panel = first / kPanelWidth * strip.panel_stride; first < last;
+       first += kPanelWidth, panel += strip.panel_stride) {
+    const int64_t columns = lesser(last - first, kVectors * kLanes);
+    RegisterTile<kRows, kVectors> tile;
+    tile.sum_products(strip, strip.b + panel, strip.ahead + panel);
+    if (strip.accumulate) tile.add(strip.output.data + first, strip.output.stride, columns);
+    tile.finish_at(strip.output, first, columns);
   }
-  if (columns == kVectors * kLanes && tile.finish_simply(output)) return;
-  alignas(Vec) float spilled[kRows * kPanelWidth];
-  tile.each([&](Vec& sum, int row, int64_t column) { store(spilled + row * kPanelWidth + column, sum); });
-  finish(output, spilled, kPanelWidth, kRows, columns);
 }
 
-/// Finds the smallest tile that covers the rows of the strip and what is left of its columns.
-template <int kRows = kTileRows, int kVectors = kTileVectors>
-HOTGRAPH_INLINE void fit_tile(const Strip& strip, int64_t panel) {
-  if constexpr (kRows > 1 && kVectors == kTileVectors) {
-    if (strip.rows < kRows) return fit_tile<kRows - 1, kVectors>(strip, panel);
-  }
+/// Multiplies a last panel that is not full, with the fewest vectors that cover it.
+template <int kRows, int kVectors = kTileVectors>
+HOTGRAPH_INLINE void multiply_rest(const Strip& strip, int64_t first) {
   if constexpr (kVectors > 1) {
-    if (strip.columns - panel * kPanelWidth <= (kVectors - 1) * kLanes)
-      return fit_tile<kRows, kVectors - 1>(strip, panel);
+    if (strip.columns - first <= (kVectors - 1) * kLanes) return multiply_rest<kRows, kVectors - 1>(strip, first);
   }
-  multiply_panel<kRows, kVectors>(strip, panel);
+  multiply_panels<kRows, kVectors>(strip, first, strip.columns);
 }
 
-inline void multiply(const Strip& strip) {
-  for (int64_t panel = 0; panel * kPanelWidth < strip.columns; ++panel) fit_tile(strip, panel);
+template <int kRows = kTileRows>
+void multiply(const Strip& strip) {
+  if constexpr (kRows > 1) {
+    if (strip.rows < kRows) return multiply<kRows - 1>(strip);
+  }
+  const int64_t full = strip.columns / kPanelWidth * kPanelWidth;
+  multiply_panels<kRows, kTileVectors>(strip, 0, full);
+  if (full < strip.columns) multiply_rest<kRows>(strip, full);
 }
 
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

@@ -6,6 +6,7 @@
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/patch.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/winograd.h"
 
 #define HOTGRAPH_QUOTE(name) #name
 #define HOTGRAPH_NAME_OF(macro) HOTGRAPH_QUOTE(macro)
@@ -16,11 +17,14 @@ const Routines& routines() {
   static constexpr Routines kRoutines{
       .name = HOTGRAPH_NAME_OF(HOTGRAPH_ISA),
       .panel_width = kPanelWidth,
-      .multiply = multiply,
+      .multiply = multiply<>,
       .finish = finish,
       .patch_dot = fold_patch<Fold::Dot>,
       .patch_sum = fold_patch<Fold::Sum>,
       .patch_max = fold_patch<Fold::Max>,
+      .winograd_filters = winograd_filters,
+      .winograd_input = winograd_input,
+      .winograd_output = winograd_output,
       .norm = norm,
       .softmax = softmax,
       .softmax_piece = softmax_piece,

@@ -31,7 +31,7 @@ struct Run {
 
 /// A few rows of A times packed panels of B. A panel holds, for each value of the runs, Routines::panel_width columns.
 struct Strip {
-  const float* a[kTileRows];  // NOLINT(*-avoid-c-arrays): std::array's members would be shared between the builds.
+  const float* a[kTileRows];  // Not std::array, whose members would be shared between the builds.
   int64_t rows;
   const Run* runs;
   int64_t run_count;
@@ -78,6 +78,12 @@ struct Routines {
   void (*patch_dot)(const Patch<float>& patch, float* y);
   void (*patch_sum)(const Patch<float>& patch, float* y);
   void (*patch_max)(const Patch<float>& patch, float* y);
+
+  /// Winograd's transforms between the points of a square, row by row, and 36 planes. `taps` is [9, count]. An output
+  /// pixel that is null is skipped.
+  void (*winograd_filters)(const float* taps, float* planes, int64_t plane_stride, int64_t count);
+  void (*winograd_input)(const float* const* pixels, float* planes, int64_t plane_stride, int64_t channels);
+  void (*winograd_output)(const float* planes, int64_t plane_stride, float* const* pixels, int64_t channels);
 
   /// In these two, y may be x. The gain and the bias may be null.
   void (*norm)(const op::Norm& norm, const float* x, const float* gain, const float* bias, float* y, int64_t count);

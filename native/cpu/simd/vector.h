@@ -109,6 +109,15 @@ HOTGRAPH_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
+/// Makes the compiler hold x in a register here. Left alone, it reorders an unrolled loop until sums spill.
+HOTGRAPH_INLINE void pin([[maybe_unused]] Vec& x) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(x));
+#endif
+}
+
 HOTGRAPH_INLINE Vec from_f16(Halves x) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtph_ps(0xFFFF, __builtin_bit_cast(__m256i, x));
