@@ -35,7 +35,7 @@ class Context {
 
   KernelCache& generated_kernels() const { return *generated_kernels_; }
   /// Opens the library at the first call. Null if it is not installed or not wanted.
-  std::shared_ptr<const CublasLt> cublaslt() const;
+  const CublasLt* cublaslt() const;
 
  private:
   friend class DeviceScope;
@@ -47,7 +47,7 @@ class Context {
   mutable std::mutex mutex_;
   mutable std::unordered_set<const void*> allowed_shared_memory_;
   mutable std::once_flag cublaslt_opened_;
-  mutable std::shared_ptr<const CublasLt> cublaslt_;
+  mutable std::unique_ptr<const CublasLt> cublaslt_;
 };
 
 /// Makes a GPU current on this thread, and puts back whatever the caller had. `select` and launch() run inside one.

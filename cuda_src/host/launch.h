@@ -33,6 +33,11 @@ void launch(CudaStream& stream, void (*function)(Parameters...), const LaunchSha
 
 /// The blocks for a grid-stride loop over `items`: enough to take them in one step, up to a limit.
 unsigned blocks_for(int64_t items, int64_t items_per_block);
+/// For a grid-stride loop with one item for each thread.
+inline LaunchShape flat_launch(int64_t items) {
+  constexpr unsigned kThreads = 128;
+  return {blocks_for(items, kThreads), kThreads};
+}
 
 using LaunchFunction = std::function<void(CudaStream&, const Arguments&)>;
 

@@ -20,5 +20,9 @@ inline bool has_packed_weight(const Problem& problem) {
 Packing pack_matmul_weight(const Operand& b);
 /// w [O, C, size...] as [O][packed_row_length(taps * C)], with the channel innermost.
 Packing pack_conv_weight(const Operand& w);
+/// w [C, 1, size...] as [taps][C].
+Packing pack_depthwise_weight(const Operand& w);
+/// A bias in another float type.
+Packing pack_bias(const Operand& bias, DType dtype);
 
 }  // namespace hotgraph::cuda

@@ -7,6 +7,7 @@
 
 #include "device/backend.h"
 #include "host/context.h"
+#include "host/owned.h"
 
 namespace hotgraph::cuda {
 
@@ -14,11 +15,11 @@ class Allocator;
 
 class CudaStream final : public Stream {
  public:
-  CudaStream(std::shared_ptr<const Context> context, std::shared_ptr<Allocator> allocator);
+  CudaStream(std::shared_ptr<const Context> context, const std::shared_ptr<Allocator>& allocator);
   ~CudaStream() override;
 
   const Context& context() const { return *context_; }
-  cudaStream_t native() const { return stream_; }
+  cudaStream_t native() const { return stream_.get(); }
   /// In host memory that kernels can write. Its `site` is 0 while there is no fault.
   Fault* fault_record() const { return reinterpret_cast<Fault*>(fault_record_->data()); }
 
@@ -30,20 +31,21 @@ class CudaStream final : public Stream {
   void copy(Address destination, Address source, size_t bytes) override;
   std::optional<Fault> wait() override;
   std::unique_ptr<Event> record() override;
-  uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(stream_); }
+  uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(native()); }
   void follow(uintptr_t other) override;
   void precede(uintptr_t other) override;
 
  private:
   CudaStream(std::shared_ptr<const Context> context, std::shared_ptr<Allocator> allocator,
              std::shared_ptr<Buffer> fault_record);
+  void queue_copy(void* destination, const void* source, size_t bytes) const;
   void order(cudaStream_t first, cudaStream_t second) const;
 
   std::shared_ptr<const Context> context_;
   std::shared_ptr<Allocator> allocator_;
   std::shared_ptr<Buffer> fault_record_;
   std::mutex fault_mutex_;
-  cudaStream_t stream_ = nullptr;
+  OwnedStream stream_;
 };
 
 }  // namespace hotgraph::cuda

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/shape.h"
 #include "device/fast_divisor.h"
 
 namespace hotgraph::cuda {
@@ -35,6 +36,28 @@ __device__ __forceinline__ int64_t peel(int64_t& n, const Extent& extent) {
                                               : divide_large(n, extent.size);
   return before - n * extent.size;
 }
+
+/// Finds the elements of a strided tensor by their row-major positions. Pass it as a __grid_constant__.
+struct StridedLoop {
+  StridedLoop(const Shape& shape, const Strides& steps) : rank(shape.size()) {
+    for (int i = 0; i < rank; ++i) {
+      extents[i] = Extent(shape[-1 - i]);
+      strides[i] = steps[-1 - i];
+    }
+  }
+
+  __device__ __forceinline__ int64_t offset(int64_t position) const {
+    int64_t sum = 0;
+    int axis = 0;
+#pragma unroll 1
+    for (; axis < rank - 1; ++axis) sum += peel(position, extents[axis]) * strides[axis];
+    return sum + position * strides[axis];
+  }
+
+  int rank;
+  Extent extents[kMaxRank];  ///< Innermost first.
+  int64_t strides[kMaxRank] = {};
+};
 
 /// For grid-stride loops along x.
 __device__ __forceinline__ int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }

@@ -1,0 +1,89 @@
+#include "host/backend.h"
+
+#include <array>
+
+#include "base/text.h"
+#include "generated/map.h"
+#include "host/allocator.h"
+#include "host/launch.h"
+#include "kernels/select.h"
+#include "libraries/cublaslt_matmul.h"
+#include "tensor_core/select.h"
+
+namespace hotgraph::cuda {
+namespace {
+
+struct Candidate {
+  bool (*handles)(const Op&);
+  Selection (*select)(const Context&, const Problem&);
+};
+
+// The first candidate that does not refuse wins.
+constexpr std::array kCandidates = {
+    Candidate{holds<op::Map>, select_map},
+    Candidate{holds<op::MatMul>, select_cublaslt_matmul},
+    Candidate{holds<op::MatMul>, select_tiled_matmul},
+    Candidate{holds<op::MatMul>, select_general_matmul},
+    Candidate{holds<op::Conv>, select_depthwise_conv},
+    Candidate{holds<op::Conv>, select_tiled_conv},
+    Candidate{holds<op::Conv>, select_direct_conv},
+    Candidate{holds<op::Attention>, select_flash_attention},
+    Candidate{holds<op::Attention>, select_general_attention},
+    Candidate{holds<op::Norm>, select_norm},
+    Candidate{holds<op::Softmax>, select_softmax},
+    Candidate{holds<op::Pool>, select_pool},
+    Candidate{holds<op::Reduce>, select_reduce},
+    Candidate{holds<op::Scan>, select_scan},
+    Candidate{holds<op::Gather>, select_gather},
+    Candidate{holds<op::Scatter>, select_scatter},
+    Candidate{holds<op::Iota>, select_iota},
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int index, std::string description, const BackendOptions& options)
+      : description_(std::move(description)),
+        context_(std::make_shared<Context>(index, options)),
+        allocator_(std::make_shared<Allocator>(context_)) {}
+
+  std::string description() const override { return description_; }
+  bool is_host() const override { return false; }
+
+  DType compute_type(DType declared, Precision precision) const override {
+    if (declared == DType::F32 && precision == Precision::F16) return DType::F16;
+    if (declared == DType::F32 && precision == Precision::BF16) return DType::BF16;
+    return declared;
+  }
+
+  std::unique_ptr<Buffer> allocate(size_t bytes, Memory kind) override { return allocator_->allocate(bytes, kind); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(context_, allocator_); }
+
+  Selection select(const Problem& problem) override {
+    const DeviceScope scope(*context_);
+    std::vector<std::string> refusals;
+    for (const Candidate& candidate : kCandidates) {
+      if (!candidate.handles(problem.op)) continue;
+      Selection selection = candidate.select(*context_, problem);
+      if (selection.kernel) return selection;
+      refusals.push_back(std::move(selection.refusal));
+    }
+    return refuse(refusals.empty() ? "CUDA has no kernel for this op" : join(refusals, "; "));
+  }
+
+  std::unique_ptr<Linked> link(Stream& stream, std::span<const Launch> launches) override {
+    return static_cast<CudaStream&>(stream).link(launches);
+  }
+
+ private:
+  std::string description_;
+  std::shared_ptr<const Context> context_;
+  std::shared_ptr<Allocator> allocator_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int index, std::string description, const BackendOptions& options) {
+  return std::make_unique<CudaBackend>(index, std::move(description), options);
+}
+
+}  // namespace hotgraph::cuda
