@@ -1,0 +1,78 @@
+# Each target sets up what it needs in a virtual environment, and rebuilds only what has changed.
+#
+#   make demo          rank a few sentences with MiniLM
+#   make test          run the tests; ARGS goes to pytest, and HOTGRAPH_TEST_DEVICE names the device
+#   make test-models   compare whole models with ONNX Runtime (installs PyTorch and downloads checkpoints)
+#   make bench         run the benchmarks (installs PyTorch); for example ARGS="--device cpu minilm-b1"
+#   make lint          ruff, mypy, clang-format, the direction of includes, and clang-tidy
+#   make format        reformat the sources
+
+PYTHON ?= python3
+VENV ?= .venv
+# ON, OFF, or AUTO for wherever nvcc is found.
+CUDA ?= AUTO
+WERROR ?= OFF
+
+BIN := $(VENV)/bin
+BUILD := build/native
+NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc)))
+EXTRAS := hub
+ifneq ($(NVCC),)
+  EXTRAS := hub,cuda
+endif
+NATIVE := $(shell find native cuda_src -type f)
+CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE))
+INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
+
+.PHONY: install demo test test-models bench lint format clean
+.NOTPARALLEL:
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED) $(VENV)/.has-demo
+	$(BIN)/python examples/rank_sentences.py
+
+test: $(INSTALLED) $(VENV)/.has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+test-models: $(INSTALLED) $(VENV)/.has-test $(VENV)/.has-models
+	$(BIN)/python tests/models/catalog.py seeded trained
+	$(BIN)/python -m pytest tests/models $(ARGS)
+
+bench: $(INSTALLED) $(VENV)/.has-models
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(INSTALLED) $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/python tools/check_includes.py
+	$(BIN)/run-clang-tidy.py -quiet -hide-progress -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) \
+	  '^$(CURDIR)/(native|cuda_src)/.*\.cpp$$'
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CXX_SOURCES)
+
+clean:
+	rm -rf build $(VENV)/.installed-*
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("hotgraph needs Python 3.10 or newer: set PYTHON" if sys.version_info < (3, 10) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: tools/requirements/%.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
+
+# An editable install: the Python sources are used in place, and the build folder is kept.
+$(INSTALLED): $(VENV)/.has-build pyproject.toml CMakeLists.txt $(NATIVE)
+	@echo "Building hotgraph $(if $(NVCC),with CUDA,for the CPU). The first build takes a few minutes."
+	@rm -f $(VENV)/.installed-*
+	PATH="$(abspath $(BIN)):$$PATH" $(if $(NVCC),CUDACXX="$(NVCC)") \
+	  $(BIN)/pip install --quiet --no-build-isolation --editable '.[$(EXTRAS)]' \
+	  --config-settings=build-dir=$(BUILD) \
+	  --config-settings=cmake.define.HOTGRAPH_CUDA=$(CUDA) \
+	  --config-settings=cmake.define.HOTGRAPH_WERROR=$(WERROR)
+	@touch $@
