@@ -220,12 +220,17 @@ class Flattener {
       if (branch.outputs.size() != step.outputs.size()) {
         fail<ModelError>(name, " has ", branch.outputs.size(), " outputs, but the node has ", step.outputs.size());
       }
-      return add_graph(branch, Scope{&scope, token});
+      std::vector<int> results = add_graph(branch, Scope{&scope, token});
+      for (int& result : results) {
+        const int inside = std::exchange(result, new_value());
+        add_step({&kLeave, step.source, {inside}, {result}, token});
+      }
+      return results;
     };
     const std::vector<int> then_values = add_branch("then_branch", then_token);
     const std::vector<int> else_values = add_branch("else_branch", else_token);
     for (size_t i = 0; i < step.outputs.size(); ++i) {
-      add_step({&kMerge, step.source, {then_token, then_values[i], else_values[i]}, {step.outputs[i]}, step.guard});
+      add_step({&kMerge, step.source, {then_values[i], else_values[i]}, {step.outputs[i]}, step.guard});
     }
   }
 

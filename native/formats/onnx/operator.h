@@ -112,7 +112,9 @@ std::span<const Operator> attention_operators();
 
 /// (condition) gives (then, else): a token for the branch that is taken, and null for the other.
 extern const Operator kBranch;
-/// (the then token, the then value, the else value)
+/// (x) is a result leaving its branch: x, or null if the branch is not taken, even where x is a weight.
+extern const Operator kLeave;
+/// (the then result, the else result) gives the one that is not null.
 extern const Operator kMerge;
 /// (x) gives (positions, count): the positions of the elements that are not zero, with padding after them.
 extern const Operator kLocate;

@@ -67,8 +67,8 @@ class Cutter {
   /// Finds when the step's outputs are known, and in which segment it runs.
   void place(int index) {
     const Step& step = flat_.steps[index];
-    // A token may be null, which a weight never is.
-    Known known = step.row == &kBranch ? Known::AtTrace : Known::AtLoad;
+    // These may give null, which a weight never is.
+    Known known = step.row == &kBranch || step.row == &kLeave ? Known::AtTrace : Known::AtLoad;
     int segment = step.guard == kNone ? 0 : segment_of_[step.guard];
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       const int input = step.inputs[i];

@@ -10,7 +10,8 @@ Value branch(Builder& b, const Call& c) {
   return taken ? token : nullptr;
 }
 
-Value merge(Builder&, const Call& c) { return c.optional(0) ? c[1] : c[2]; }
+Value leave(Builder&, const Call& c) { return c[0]; }
+Value merge(Builder&, const Call& c) { return c.optional(0) ? c[0] : c[1]; }
 
 /// A running count gives each hit its slot. The misses fill the slots after those, so no slot is written twice.
 Value locate(Builder& b, const Call& c) {
@@ -33,7 +34,8 @@ Value trim(Builder& b, const Call& c) { return b.slice(c[0], 0, 0, c.scalar(1).i
 }  // namespace
 
 const Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}};
-const Operator kMerge{.name = "merge", .lower = merge, .inputs = {3}, .by_shape = {0}};
+const Operator kLeave{.name = "leave", .lower = leave};
+const Operator kMerge{.name = "merge", .lower = merge, .inputs = {2}};
 const Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
 const Operator kTrim{.name = "trim", .lower = trim, .inputs = {2}, .by_value = {1}};
 

@@ -101,7 +101,11 @@ Value softmax(Builder& b, Value x, int axis) { return b.softmax(x, axis); }
 Value log_softmax(Builder& b, Value x, int axis) {
   x = widened(b, x);
   Value shifted = b.sub(x, b.reduce(Reduction::Max, x, {axis}));
-  return b.sub(shifted, log_sum(b, b.map(ScalarOp::Exp, {shifted}), {axis}));
+  // The largest term is exactly 1. Keeping it out of the sum keeps the digits of a probability that is nearly 1.
+  Value is_largest = b.cast(b.map(ScalarOp::Equal, shifted, 0), x->dtype);
+  Value smaller = b.reduce(Reduction::Sum, b.sub(b.map(ScalarOp::Exp, {shifted}), is_largest), {axis});
+  Value ties = b.sub(b.reduce(Reduction::Sum, is_largest, {axis}), 1);
+  return b.sub(shifted, b.map(ScalarOp::Log1p, {b.add(smaller, ties)}));
 }
 
 Value hardmax(Builder& b, Value x, int axis) {

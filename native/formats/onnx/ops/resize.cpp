@@ -10,7 +10,7 @@ namespace hotgraph::onnx {
 namespace {
 
 /// Bounds the tables that one axis needs on the host.
-constexpr double kMostTaps = 1 << 26;
+constexpr double kMostTaps = 1 << 24;
 
 struct Axis {
   int number = 0;
@@ -156,8 +156,8 @@ Value resample(Builder& b, const Call& c, std::vector<Axis> axes, const Method& 
 }
 
 int64_t checked_size(double size) {
-  if (std::isnan(size) || size < 0 || size > kMostTaps)
-    fail<InputError>("cannot resize an axis to ", size, " elements");
+  if (std::isnan(size) || size < 0) fail<InputError>("cannot resize an axis to ", size, " elements");
+  if (size > kMostTaps) fail<UnsupportedError>("an axis of ", size, " elements is too long to resize to");
   return static_cast<int64_t>(size);
 }
 

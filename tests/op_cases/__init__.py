@@ -1,0 +1,18 @@
+"""The table of operator cases. Each has a float64 reference that shares no code with hotgraph."""
+
+from . import attention, elementwise, graphs, indexing, normalization, products, reductions, resize, shapes, windows
+from .table import CASES
+
+__all__ = [
+    "CASES",
+    "attention",
+    "elementwise",
+    "graphs",
+    "indexing",
+    "normalization",
+    "products",
+    "reductions",
+    "resize",
+    "shapes",
+    "windows",
+]

@@ -1,0 +1,116 @@
+"""How a case is written down, and how it becomes a model, its feeds and the expected results."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from support import make_model, node
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input or, if `constant`, an initializer. Its float64 values stand for the float type of the file."""
+
+    make: Callable
+    constant: bool = False
+
+
+def normal(*shape, scale=1.0, mean=0.0):
+    return Operand(lambda rng: rng.standard_normal(shape) * scale + mean)
+
+
+def uniform(low, high, *shape):
+    return Operand(lambda rng: rng.uniform(low, high, shape))
+
+
+def coarse(*shape):
+    """Quarters from -4 to 4. They tie often and every float type holds them, which suits steps and comparisons."""
+    return Operand(lambda rng: rng.integers(-16, 17, shape) / 4)
+
+
+def integers(low, high, *shape, dtype=np.int64):
+    return Operand(lambda rng: rng.integers(low, high, shape).astype(dtype))
+
+
+def booleans(*shape):
+    return integers(0, 2, *shape, dtype=bool)
+
+
+def fed(values, dtype=None):
+    return Operand(lambda _: np.array(values, dtype))
+
+
+def constant(operand):
+    return replace(operand, constant=True)
+
+
+def weight(*shape, scale=1.0, mean=0.0):
+    return constant(normal(*shape, scale=scale, mean=mean))
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    nodes: list
+    reference: Callable
+    operands: dict
+    outputs: str = "y"
+    opset: int = 20
+    tolerance: float = 1e-5  # The relative L2 error in float32.
+    narrow: bool = True  # Whether its values suit 16-bit arithmetic.
+    heavy: bool = False  # Also run with bf16 and tf32.
+    file_types: tuple = ()  # Float types in which to write the file too.
+
+    def build(self, file_type=np.float32):
+        """Gives the model, the feeds, and the expected outputs as {name: (dtype, values)}."""
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        feeds, constants, exact = {}, {}, []
+        for name, operand in self.operands.items():
+            value = np.asarray(operand.make(rng))
+            stored = value.astype(file_type) if value.dtype == np.float64 else value
+            (constants if operand.constant else feeds)[name] = stored
+            exact.append(stored.astype(np.float64) if stored.dtype.kind == "f" else stored)
+        with np.errstate(all="ignore"):
+            results = self.reference(*exact)
+        expected = {}
+        for name, result in zip(
+            self.outputs.split(), results if isinstance(results, tuple) else [results], strict=True
+        ):
+            result = np.asarray(result)
+            expected[name] = (np.dtype(file_type) if result.dtype == np.float64 else result.dtype, result)
+        declared = {name: np.empty(0, dtype) for name, (dtype, _) in expected.items()}
+        return make_model(self.nodes, feeds, declared, constants, self.opset), feeds, expected
+
+
+CASES = {}
+OTHER_FLOATS = (np.float16, np.float64)
+
+
+def graph(name, nodes, reference, operands, **options):
+    """Adds a case. `reference` takes the operands in order, and one that is a plain value is an initializer."""
+    assert name not in CASES
+    operands = {key: value if isinstance(value, Operand) else constant(fed(value)) for key, value in operands.items()}
+    CASES[name] = Case(name, nodes, reference, operands, **options)
+
+
+def single(title, operands, reference, attributes=None, **options):
+    """Adds a case of one node, whose operator is the title's first word. None is an input that is left out."""
+    names = ["" if operand is None else f"x{index}" for index, operand in enumerate(operands)]
+    only = node(title.split()[0], names, options.get("outputs", "y"), **(attributes or {}))
+    given = {name: operand for name, operand in zip(names, operands, strict=True) if name}
+    graph(title.replace(" ", "-"), [only], reference, given, **options)
+
+
+def label(*parts):
+    """Shapes and attributes as part of a case's name."""
+
+    def text(part):
+        if isinstance(part, dict):
+            return "-".join(f"{key}={text(value)}" for key, value in part.items())
+        if isinstance(part, tuple | list):
+            return "x".join(map(text, part)) or "none"
+        return part.__name__ if isinstance(part, type) else str(part)
+
+    return "-".join(filter(None, map(text, parts)))
