@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-import torch.nn.functional as F
+from torch.nn import functional
 
 import hotgraph as hg
 from support import load_checked, make_model, node, relative_error, run_python
@@ -137,14 +137,14 @@ def matmul(m, k, n, constant=True, transposed=False):
     stored_a, stored_b = (a.T.copy(), b.T.copy()) if transposed else (a, b)
     feeds, constants = {"a": stored_a, "skip": skip}, {"bias": bias}
     (constants if constant else feeds)["b"] = stored_b
-    want = F.gelu(exact(a) @ exact(b) + exact(bias)) + exact(skip)
+    want = functional.gelu(exact(a) @ exact(b) + exact(bias)) + exact(skip)
     return nodes, feeds, constants, want, "gemm_packed" if constant else "gemm"
 
 
 def conv(kernel, shape, outputs, size, constant=True, stride=1, padding=1, dilation=1, groups=1):
     rank = len(shape) - 2
     x, w, bias = normal(*shape), normal(outputs, shape[1] // groups, *[size] * rank, seed=1), normal(outputs)
-    total = getattr(F, f"conv{rank}d")(exact(x), exact(w), exact(bias), stride, padding, dilation, groups)
+    total = getattr(functional, f"conv{rank}d")(exact(x), exact(w), exact(bias), stride, padding, dilation, groups)
     feeds, constants = {"x": x, "skip": normal(*total.shape, seed=2)}, {"bias": bias}
     (constants if constant else feeds)["w"] = w
     window = {"strides": [stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
@@ -172,7 +172,7 @@ def attention(queries, keys, head_dim, masked_keys=0):
         node("Softmax", "masked", "weights"),
         node("MatMul", "weights v", "y"),
     ]
-    want = F.scaled_dot_product_attention(exact(q), exact(k), exact(v), exact(mask), scale=0.25)
+    want = functional.scaled_dot_product_attention(exact(q), exact(k), exact(v), exact(mask), scale=0.25)
     return nodes, {"q": q, "k": k, "v": v, "mask": mask}, {"scale": np.float32(0.25)}, want, "attention"
 
 
@@ -191,7 +191,7 @@ def reduce_sum(shape, axes):
 
 def layer_norm(rows, length):
     x, gain = normal(rows, length) + 3, normal(length)
-    want = F.layer_norm(exact(x), [length], exact(gain))
+    want = functional.layer_norm(exact(x), [length], exact(gain))
     return [node("LayerNormalization", "x gain", "y")], {"x": x}, {"gain": gain}, want, "norm"
 
 

@@ -9,8 +9,8 @@ namespace hotgraph::cpu {
 namespace {
 
 // Measured on Zen 3, whose 512 KiB of second-level cache hold this part of B, the next one, and rows of A.
-constexpr int64_t kSlabDepth = 768;
-constexpr int64_t kBlockFloats = 24 << 10;
+constexpr int64_t kSlabDepth = 1536;
+constexpr int64_t kBlockFloats = 48 << 10;
 constexpr int64_t kBlockRows = 192;
 constexpr int64_t kFewestBlockRows = 24;
 

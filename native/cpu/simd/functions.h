@@ -7,13 +7,16 @@
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
-/// The coefficients start with the constant term.
+/// The coefficients start with the constant term. Taking them in pairs halves the chain of dependent steps.
 template <class... Rest>
-HOTGRAPH_INLINE Vec polynomial([[maybe_unused]] Vec x, float first, Rest... rest) {
+HOTGRAPH_INLINE Vec polynomial(Vec x, float first, float second, Rest... rest) {
+  const Vec pair = multiply_add(splat(second), x, splat(first));
   if constexpr (sizeof...(rest) == 0) {
-    return splat(first);
+    return pair;
+  } else if constexpr (sizeof...(rest) == 1) {
+    return multiply_add(splat(rest...), x * x, pair);
   } else {
-    return multiply_add(polynomial(x, rest...), x, splat(first));
+    return multiply_add(polynomial(x, rest...), x * x, pair);
   }
 }
 

@@ -9,6 +9,7 @@
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+inline constexpr int64_t kLine = 64 / sizeof(float);
 
 template <int kRows, int kVectors>
 struct RegisterTile {
@@ -33,7 +34,6 @@ struct RegisterTile {
   }
 
   HOTGRAPH_INLINE void sum_products(const Strip& strip, const float* b, const float* ahead) {
-    constexpr int64_t kLine = 64 / sizeof(float);
     const float* a[kRows];
     HOTGRAPH_UNROLL
     for (int row = 0; row < kRows; ++row) a[row] = strip.a[row];
@@ -49,6 +49,13 @@ struct RegisterTile {
       }
       for (; k < end; ++k, b += kPanelWidth) step(a, k, b);
     }
+  }
+
+  /// Asks for lines that the end of the tile needs, so that they arrive while it multiplies.
+  HOTGRAPH_INLINE void fetch(const float* from, int64_t stride) {
+    each([=](Vec&, int row, int64_t column) {
+      if (column % kLine == 0) __builtin_prefetch(from + row * stride + column);
+    });
   }
 
   /// Only the last vector of a row can be short.
@@ -89,6 +96,8 @@ template <int kRows, int kVectors>
        first += kPanelWidth, panel += strip.panel_stride) {
     const int64_t columns = lesser(last - first, kVectors * kLanes);
     RegisterTile<kRows, kVectors> tile;
+    tile.fetch(strip.output.data + first, strip.output.stride);
+    if (strip.output.residual) tile.fetch(strip.output.residual + first, strip.output.stride);
     tile.sum_products(strip, strip.b + panel, strip.ahead + panel);
     if (strip.accumulate) tile.add(strip.output.data + first, strip.output.stride, columns);
     tile.finish_at(strip.output, first, columns);
