@@ -33,10 +33,10 @@ Value trim(Builder& b, const Call& c) { return b.slice(c[0], 0, 0, c.scalar(1).i
 
 }  // namespace
 
-const Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}};
-const Operator kLeave{.name = "leave", .lower = leave};
-const Operator kMerge{.name = "merge", .lower = merge, .inputs = {2}};
-const Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
-const Operator kTrim{.name = "trim", .lower = trim, .inputs = {2}, .by_value = {1}};
+constexpr Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}};
+constexpr Operator kLeave{.name = "leave", .lower = leave};
+constexpr Operator kMerge{.name = "merge", .lower = merge, .inputs = {2}};
+constexpr Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
+constexpr Operator kTrim{.name = "trim", .lower = trim, .inputs = {2}, .by_value = {1}};
 
 }  // namespace hotgraph::onnx
