@@ -32,6 +32,17 @@ Dims moved_axis(int rank, int64_t from, int64_t to) {
 
 }  // namespace
 
+bool folds_to_literal(const Op& op, std::span<const Value> inputs, const TensorType& result) {
+  // Covers the positions and masks of most sequences, and takes microseconds to compute.
+  constexpr int64_t kMaxLiteral = 4096;
+  const int64_t most = result.count() <= Constant::kSmall ? kMaxElements : kMaxLiteral;
+  const auto is_cheap = [&](Value input) {
+    return input == nullptr || (input->is<op::Const>() && input->count() <= most);
+  };
+  return result.count() <= (holds<op::Broadcast>(op) ? Constant::kSmall : kMaxLiteral) &&
+         std::ranges::all_of(inputs, is_cheap);
+}
+
 Value Builder::emit(Op op, std::vector<Value> inputs) {
   const TensorType type = infer(op, inputs);
   if (type.count() == 0) return literal(HostTensor::allocate(type));
@@ -72,7 +83,7 @@ Value Builder::fold(const Op& op, std::span<const Value> inputs, const TensorTyp
     of_weights = of_weights && (input == nullptr || constants.back()->is_weight());
   }
   if (fold_weights_ || of_weights) return constant(folder_.weight(op, constants, type));
-  return type.count() <= Constant::kSmall ? constant(folder_.literal(op, constants, type)) : nullptr;
+  return folds_to_literal(op, inputs, type) ? constant(folder_.literal(op, constants, type)) : nullptr;
 }
 
 Value Builder::without_empty_inputs(const Op& op, std::span<const Value> inputs, const TensorType& type) {

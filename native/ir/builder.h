@@ -11,6 +11,9 @@
 
 namespace hotgraph {
 
+/// Whether the inputs are constants, and the op is small enough to be computed anew for each plan.
+bool folds_to_literal(const Op& op, std::span<const Value> inputs, const TensorType& result);
+
 /// Makes checked nodes. Types and shapes that do not fit throw InputError. Axes may be negative.
 ///
 /// It folds as it goes: small results of constants become constants, so does work on weights that cannot depend on the

@@ -1,5 +1,7 @@
 #include "ir/constant.h"
 
+#include <cstring>
+
 #include "ir/key.h"
 #include "ir/views.h"
 
@@ -43,15 +45,21 @@ HostTensor compute(const Evaluator& evaluator, const Op& op, std::span<const Con
   return evaluator(op, operands, result);
 }
 
+bool is_uniform(const HostTensor& tensor) {
+  if (tensor.count() == 0) return false;
+  if (same_strides(tensor.shape, tensor.strides, Dims::filled(tensor.rank(), 0))) return true;
+  const size_t size = size_of(tensor.dtype);
+  return is_row_major(tensor.shape, tensor.strides) &&
+         std::memcmp(tensor.data, tensor.data + size, tensor.bytes() - size) == 0;
+}
+
 }  // namespace
 
 std::shared_ptr<Constant> Constant::holding(HostTensor value, bool is_weight) {
   std::shared_ptr<Constant> constant(new Constant);
   constant->type_ = static_cast<const TensorType&>(value);
   constant->is_weight_ = is_weight;
-  if (value.count() > 0 && same_strides(value.shape, value.strides, Dims::filled(value.rank(), 0))) {
-    constant->uniform_ = load_scalar(value.data, value.dtype);
-  }
+  if (is_uniform(value)) constant->uniform_ = load_scalar(value.data, value.dtype);
   constant->value_ = std::move(value);
   return constant;
 }

@@ -18,7 +18,7 @@ namespace hotgraph {
 /// and belongs to one plan.
 class Constant {
  public:
-  /// Up to this many elements, results are computed at once and constants are compared by content.
+  /// A weight of up to this many elements is held, and is compared by its content.
   static constexpr int64_t kSmall = 64;
 
   static ConstantPtr literal(HostTensor value);
@@ -28,7 +28,7 @@ class Constant {
   const TensorType& type() const { return type_; }
   bool is_weight() const { return is_weight_; }
   HostTensor host() const { return load_ ? load_() : value_; }
-  /// The one value of all its elements, if it has one element or is a view of a constant that has.
+  /// The one value of all its elements, where that can be told without loading a weight.
   const std::optional<Scalar>& uniform() const { return uniform_; }
   /// Appends bytes that are equal for two constants only if their values are.
   void append_key(std::string& key) const;

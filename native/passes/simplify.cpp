@@ -96,21 +96,37 @@ Value collapse_to_permute(Builder& b, Value node) {
 /// Lets the builder shorten a view, or fold an op, whose inputs an earlier rule has changed.
 Value rebuild(Builder& b, Value node) {
   if (node->inputs.empty() || node->index < 0) return nullptr;
-  const auto is_constant = [](Value input) { return input == nullptr || input->is<op::Const>(); };
-  const bool foldable = node->count() <= Constant::kSmall && std::ranges::all_of(node->inputs, is_constant);
+  const bool foldable = folds_to_literal(node->op, node->inputs, node->type());
   const bool doubled =
       node->is<op::Reshape, op::Permute, op::Broadcast>() && node->op.index() == node->inputs[0]->op.index();
   return foldable || doubled ? b.emit(node->op, node->inputs) : nullptr;
 }
 
+/// A slice that lies within one part of a concatenation.
+Value slice_the_part(Builder& b, Value node) {
+  const auto* slice = node->as<op::Slice>();
+  const auto* concat = slice != nullptr ? node->inputs[0]->as<op::Concat>() : nullptr;
+  if (concat == nullptr || concat->axis != slice->axis || slice->step != 1) return nullptr;
+  int64_t start = slice->start;
+  for (Value part : node->inputs[0]->inputs) {
+    if (start >= 0 && start + slice->count <= part->shape[slice->axis])
+      return b.slice(part, slice->axis, start, slice->count);
+    start -= part->shape[slice->axis];
+  }
+  return nullptr;
+}
+
+/// A gather whose indices are all the same.
 Value gather_one_as_slice(Builder& b, Value node) {
   const auto* gather = node->as<op::Gather>();
-  if (gather == nullptr || node->inputs[1]->count() != 1) return nullptr;
+  if (gather == nullptr) return nullptr;
   const auto index = uniform_value(node->inputs[1]);
   const auto extent = static_cast<double>(node->inputs[0]->shape[gather->axis]);
   if (!index || *index < -extent || *index >= extent) return nullptr;
   const auto start = static_cast<int64_t>(*index < 0 ? *index + extent : *index);
-  return b.reshape(b.slice(node->inputs[0], gather->axis, start, 1), node->shape);
+  Shape once = node->shape;
+  std::fill_n(once.begin() + gather->axis, gather->elementwise ? 1 : node->inputs[1]->rank(), 1);
+  return b.broadcast(b.reshape(b.slice(node->inputs[0], gather->axis, start, 1), once), node->shape);
 }
 
 /// Also keeps the positions that rotary embeddings multiply this way out of 16-bit floats.
@@ -122,8 +138,9 @@ Value outer_product_as_map(Builder& b, Value node) {
 }  // namespace
 
 void simplify(Builder& b) {
-  rewrite(b, {shrink_uniform_constant, rebuild, drop_neutral_operand, choose_known_side, expand_small_power,
-              divide_by_root, broadcast_after_map, collapse_to_permute, gather_one_as_slice, outer_product_as_map});
+  rewrite(
+      b, {shrink_uniform_constant, rebuild, drop_neutral_operand, choose_known_side, expand_small_power, divide_by_root,
+          broadcast_after_map, collapse_to_permute, slice_the_part, gather_one_as_slice, outer_product_as_map});
 }
 
 void merge_common_subexpressions(Graph& graph) {
