@@ -75,10 +75,11 @@ bool Allocator::is_staging(const void* address) const {
 void* Allocator::allocate_device(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* data = nullptr;
-  cudaError_t status =
+  const cudaError_t status =
       pool_ ? cudaMallocFromPoolAsync(&data, bytes, pool_.get(), pool_stream_.get()) : cudaMalloc(&data, bytes);
-  // The pool's stream holds no other work, and once it is drained every stream may use the block.
-  if (status == cudaSuccess && pool_) status = cudaStreamSynchronize(pool_stream_.get());
+  // The pool's stream holds no other work. Once it is drained every stream may use the block, and whatever a failed
+  // request took is given back.
+  if (pool_) check(cudaStreamSynchronize(pool_stream_.get()), "allocating memory");
   if (status != cudaSuccess) throw_error(status, cat("allocating ", bytes, " bytes on cuda:", context_->index));
   return data;
 }
