@@ -15,13 +15,14 @@ WERROR ?= OFF
 
 BIN := $(VENV)/bin
 BUILD := build/native
-NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc)))
+TOOLKIT_NVCC := $(firstword $(wildcard $(addsuffix /bin/nvcc,$(CUDA_PATH) $(CUDA_HOME) /usr/local/cuda)))
+NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(TOOLKIT_NVCC)))
 EXTRAS := hub
 ifneq ($(NVCC),)
   EXTRAS := hub,cuda
 endif
 NATIVE := $(shell find native cuda_src -type f)
-CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE))
+CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/*))
 INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
 
 .PHONY: install demo test test-models bench lint format clean
@@ -34,6 +35,13 @@ demo: $(INSTALLED) $(VENV)/.has-demo
 
 test: $(INSTALLED) $(VENV)/.has-test
 	$(BIN)/python -m pytest $(ARGS)
+ifneq ($(NVCC),)
+	@# NVRTC compiles the generated kernels without a GPU. With too old an nvcc, the build has no CUDA module.
+	if [ -e $(BUILD)/lib/libhotgraph_cuda.so ]; then \
+	  $(BIN)/cmake --build $(BUILD) --target hotgraph_test_generated && \
+	  $(BUILD)/cuda_src/hotgraph_test_generated $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib; \
+	fi
+endif
 
 test-models: $(INSTALLED) $(VENV)/.has-test $(VENV)/.has-models
 	$(BIN)/python tests/models/catalog.py seeded trained

@@ -5,11 +5,15 @@ import pytest
 import hotgraph as hg
 import samples
 
+DEVICE = os.environ.get("HOTGRAPH_TEST_DEVICE", "cpu")
+
+collect_ignore = [] if DEVICE.lower().startswith("cuda") else ["test_cuda.py"]
+
 
 @pytest.fixture(scope="session")
 def device():
     """The name of the device under test. One that cannot be had fails the tests that use it."""
-    return os.environ.get("HOTGRAPH_TEST_DEVICE", "cpu")
+    return DEVICE
 
 
 @pytest.fixture(scope="session")
