@@ -73,7 +73,7 @@ std::string to_storage(DType stored, std::string_view value) {
 }
 
 std::string literal(DType type, int position) {
-  const std::string bits = cat("arguments.literals[", position, ']');
+  std::string bits = cat("arguments.literals[", position, ']');
   if (!is_float(type)) return bits;
   return type == DType::F64 ? cat("float64_from_bits(", bits, ')') : cat("float32_from_bits(uint32(", bits, "))");
 }
