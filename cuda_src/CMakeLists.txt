@@ -45,6 +45,11 @@ if(NOT CMAKE_CUDA_COMPILER)
   endif()
 endif()
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # It does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
 
 # Machine code for the GPUs in this machine, or else for every GPU that we support.
 function(default_architectures result)
@@ -84,8 +89,7 @@ target_include_directories(hotgraph_cuda_objects PUBLIC .)
 target_include_directories(hotgraph_cuda_objects SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 set_source_files_properties(host/driver.cpp PROPERTIES
   COMPILE_DEFINITIONS HOTGRAPH_CUDA_ARCHITECTURES="${architecture_names}")
-# The standard is given as a flag because CMake before 3.25.2 does not know that nvcc has C++20.
-target_compile_options(hotgraph_cuda_objects PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>"
+target_compile_options(hotgraph_cuda_objects PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HOTGRAPH_WERROR}>>:--Werror=all-warnings>")
 set_target_properties(hotgraph_cuda_objects PROPERTIES
   CUDA_ARCHITECTURES "${HOTGRAPH_CUDA_ARCHITECTURES}" CUDA_VISIBILITY_PRESET hidden)
