@@ -2,17 +2,17 @@
 
 import functools
 import os
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-import torch
-from torch.nn import functional
 
 import hotgraph as hg
+from op_cases import formulas
+from op_cases.windows import convolve
 from support import load_checked, make_model, node, relative_error, run_python
 
 pytestmark = pytest.mark.skipif(os.environ.get("HOTGRAPH_TEST_DEVICE", "cpu") != "cpu", reason="tests another device")
@@ -46,7 +46,7 @@ def normal(*shape, seed=0):
 
 
 def exact(array):
-    return torch.from_numpy(array).double()
+    return array.astype(np.float64)
 
 
 def evaluate(runtime, nodes, feeds, constants=None, opset=20):
@@ -72,7 +72,9 @@ def test_an_instruction_set_that_cannot_be_had_is_an_error(isa):
 @pytest.mark.parametrize("isa", ISAS[:-1])
 def test_the_op_table_passes_with_the_narrower_instruction_sets(isa):
     table = Path(__file__).with_name("test_ops.py")
-    result = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", table, HOTGRAPH_CPU_ISA=isa, PYTEST_ADDOPTS="")
+    # The CPU computes in float32 whatever the precision, so those cases would only repeat the others.
+    options = ["-q", "-p", "no:cacheprovider", "-k", "not lower_precision"]
+    result = run_python("-m", "pytest", *options, table, HOTGRAPH_CPU_ISA=isa, PYTEST_ADDOPTS="")
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
 
 
@@ -84,20 +86,15 @@ MAGNITUDES = np.concatenate(
 )
 ARGUMENTS = np.concatenate([MAGNITUDES, -MAGNITUDES, SPECIAL]).astype(np.float32)
 
-
-def gelu_tanh(x):
-    return x * torch.sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
-
-
 # The nodes, the definition, and the absolute error allowed on top of a relative one of 1e-6.
 FUNCTIONS = {
-    "exp": ([node("Exp", "x", "y")], torch.exp, 3e-45),
-    "tanh": ([node("Tanh", "x", "y")], torch.tanh, 3e-45),
-    "erf": ([node("Erf", "x", "y")], torch.erf, 3e-45),
-    "sigmoid": ([node("Sigmoid", "x", "y")], torch.sigmoid, 2e-38),
-    "silu": ([node("Sigmoid", "x", "s"), node("Mul", "x s", "y")], lambda x: x * torch.sigmoid(x), 2e-36),
-    "gelu": ([node("Gelu", "x", "y")], lambda x: x * torch.special.ndtr(x), 1e-7),
-    "gelu_tanh": ([node("Gelu", "x", "y", approximate="tanh")], gelu_tanh, 1e-7),
+    "exp": ([node("Exp", "x", "y")], np.exp, 3e-45),
+    "tanh": ([node("Tanh", "x", "y")], np.tanh, 3e-45),
+    "erf": ([node("Erf", "x", "y")], formulas.erf, 3e-45),
+    "sigmoid": ([node("Sigmoid", "x", "y")], formulas.sigmoid, 2e-38),
+    "silu": ([node("Sigmoid", "x", "s"), node("Mul", "x s", "y")], lambda x: x * formulas.sigmoid(x), 2e-36),
+    "gelu": ([node("Gelu", "x", "y")], formulas.gelu, 1e-7),
+    "gelu_tanh": ([node("Gelu", "x", "y", approximate="tanh")], formulas.gelu_tanh, 1e-7),
 }
 
 
@@ -105,7 +102,9 @@ FUNCTIONS = {
 def test_vector_math_is_accurate_over_the_whole_range(cpu, name):
     nodes, definition, absolute = FUNCTIONS[name]
     got, _ = evaluate(cpu, nodes, {"x": ARGUMENTS})
-    np.testing.assert_allclose(got, definition(exact(ARGUMENTS)).float().numpy(), rtol=1e-6, atol=absolute)
+    with np.errstate(all="ignore"):
+        want = definition(exact(ARGUMENTS)).astype(np.float32)
+    np.testing.assert_allclose(got, want, rtol=1e-6, atol=absolute)
 
 
 @pytest.mark.parametrize(("op", "definition"), [("Floor", np.floor), ("Ceil", np.ceil), ("Round", np.rint)])
@@ -117,14 +116,16 @@ def test_rounding_is_exact(cpu, op, definition):
 
 
 @pytest.mark.parametrize(
-    ("code", "dtype"), [(onnx.TensorProto.FLOAT16, torch.float16), (onnx.TensorProto.BFLOAT16, torch.bfloat16)]
+    ("code", "dtype"), [(onnx.TensorProto.FLOAT16, np.float16), (onnx.TensorProto.BFLOAT16, ml_dtypes.bfloat16)]
 )
 def test_casts_to_16_bits_round_to_nearest_even(cpu, code, dtype):
-    every = torch.arange(-(2**15), 2**15).short().view(dtype).double()
-    x = torch.cat([every, (every[1:] + every[:-1]) / 2, exact(ARGUMENTS)]).float()
+    with np.errstate(all="ignore"):
+        every = exact(np.arange(2**16, dtype=np.uint16).view(dtype))
+        x = np.concatenate([every, (every[1:] + every[:-1]) / 2, ARGUMENTS]).astype(np.float32)
+        want = x.astype(dtype).astype(np.float32)
     nodes = [node("Cast", "x", "narrow", to=code), node("Cast", "narrow", "y", to=onnx.TensorProto.FLOAT)]
-    got, _ = evaluate(cpu, nodes, {"x": x.numpy()})
-    np.testing.assert_array_equal(got, x.to(dtype).float().numpy())
+    got, _ = evaluate(cpu, nodes, {"x": x})
+    np.testing.assert_array_equal(got, want)
 
 
 # ---- Problems that span several blocks. Each gives nodes, feeds, constants, the exact result and the kernel's name.
@@ -137,23 +138,23 @@ def matmul(m, k, n, constant=True, transposed=False):
     stored_a, stored_b = (a.T.copy(), b.T.copy()) if transposed else (a, b)
     feeds, constants = {"a": stored_a, "skip": skip}, {"bias": bias}
     (constants if constant else feeds)["b"] = stored_b
-    want = functional.gelu(exact(a) @ exact(b) + exact(bias)) + exact(skip)
+    want = formulas.gelu(exact(a) @ exact(b) + exact(bias)) + exact(skip)
     return nodes, feeds, constants, want, "gemm_packed" if constant else "gemm"
 
 
 def conv(kernel, shape, outputs, size, constant=True, stride=1, padding=1, dilation=1, groups=1):
     rank = len(shape) - 2
     x, w, bias = normal(*shape), normal(outputs, shape[1] // groups, *[size] * rank, seed=1), normal(outputs)
-    total = getattr(functional, f"conv{rank}d")(exact(x), exact(w), exact(bias), stride, padding, dilation, groups)
+    window = {"strides": [stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
+    total = convolve(exact(x), exact(w), exact(bias), group=groups, **window)
     feeds, constants = {"x": x, "skip": normal(*total.shape, seed=2)}, {"bias": bias}
     (constants if constant else feeds)["w"] = w
-    window = {"strides": [stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
     nodes = [
         node("Conv", "x w bias", "sum", group=groups, **window),
         node("Add", "sum skip", "joined"),
         node("Relu", "joined", "y"),
     ]
-    return nodes, feeds, constants, torch.relu(total + exact(feeds["skip"])), kernel
+    return nodes, feeds, constants, formulas.relu(total + exact(feeds["skip"])), kernel
 
 
 def attention(queries, keys, head_dim, masked_keys=0):
@@ -172,13 +173,13 @@ def attention(queries, keys, head_dim, masked_keys=0):
         node("Softmax", "masked", "weights"),
         node("MatMul", "weights v", "y"),
     ]
-    want = functional.scaled_dot_product_attention(exact(q), exact(k), exact(v), exact(mask), scale=0.25)
+    want = formulas.softmax(exact(q) @ exact(k).swapaxes(2, 3) * 0.25 + mask) @ exact(v)
     return nodes, {"q": q, "k": k, "v": v, "mask": mask}, {"scale": np.float32(0.25)}, want, "attention"
 
 
 def transposing_map(shape, order):
     x = normal(*shape)
-    moved = exact(x).permute(order)
+    moved = exact(x).transpose(order)
     feeds = {"x": x, "row": normal(moved.shape[-1])}
     nodes = [node("Transpose", "x", "moved", perm=order), node("Mul", "moved row", "y")]
     return nodes, feeds, {}, moved * exact(feeds["row"]), "map"
@@ -186,18 +187,24 @@ def transposing_map(shape, order):
 
 def reduce_sum(shape, axes):
     x = normal(*shape) + 1
-    return [node("ReduceSum", "x axes", "y")], {"x": x}, {"axes": np.array(axes)}, exact(x).sum(axes, True), "reduce"
+    return (
+        [node("ReduceSum", "x axes", "y")],
+        {"x": x},
+        {"axes": np.array(axes)},
+        exact(x).sum(tuple(axes), keepdims=True),
+        "reduce",
+    )
 
 
 def layer_norm(rows, length):
     x, gain = normal(rows, length) + 3, normal(length)
-    want = functional.layer_norm(exact(x), [length], exact(gain))
-    return [node("LayerNormalization", "x gain", "y")], {"x": x}, {"gain": gain}, want, "norm"
+    want = formulas.standardize(exact(x)) * gain
+    return [node("LayerNormalization", "x gain", "y", epsilon=formulas.EPSILON)], {"x": x}, {"gain": gain}, want, "norm"
 
 
 def softmax(rows, length):
     x = normal(rows, length) * 4
-    return [node("Softmax", "x", "y")], {"x": x}, {}, exact(x).softmax(-1), "softmax"
+    return [node("Softmax", "x", "y")], {"x": x}, {}, formulas.softmax(exact(x)), "softmax"
 
 
 case = functools.partial
@@ -238,7 +245,7 @@ def test_blocked_kernels_match_float64(cpu, name):
     nodes, feeds, constants, want, kernel = PROBLEMS[name]()
     got, kernels = evaluate(cpu, nodes, feeds, constants)
     assert kernel in kernels
-    assert relative_error(got, want) < (1e-5 if kernel == "conv_winograd" else 2e-6)
+    assert relative_error(got, want) < 2e-6
 
 
 # ---- Threads
@@ -295,6 +302,6 @@ def test_the_default_number_of_threads_follows_the_affinity_mask():
     os.sched_setaffinity(0, {min(allowed)})
     try:
         with open_cpu() as opened:
-            assert re.search(r"\b1 thread\b", opened.description)
+            assert opened.description.endswith(", 1 thread)")
     finally:
         os.sched_setaffinity(0, allowed)
