@@ -98,7 +98,7 @@ int64_t BlockedProduct::first_column(int64_t block) const {
   return (rows_outermost_ ? block : block / row_blocks_) % column_blocks_ * block_columns_;
 }
 
-/// Where the next task's part of B starts. That of the batch's next product follows this one's.
+/// Where the next task's part of B starts. That of the batch's next product is taken to follow this one's.
 int64_t BlockedProduct::panels_after(int64_t block) const {
   const bool ends = batch_ > 1 && block + 1 == row_blocks_ * column_blocks_;
   return ends ? packed_count(context_.simd, depth_, columns_) : first_column(block + 1) * depth_;

@@ -24,12 +24,17 @@ constexpr int64_t kMostFilters = int64_t{256} * 256;
 constexpr int64_t kChunkFloatsPerWorker = 256 << 10;
 constexpr int64_t kFewestChunkTiles = 64;
 
+/// The distance between planes of this many floats: an odd number of cache lines, so that they fall into different
+/// sets.
+int64_t plane_stride(int64_t count) { return (ceil_div(count, ScratchLayout::kLine) | 1) * ScratchLayout::kLine; }
+
 /// For each plane, the panels of a matrix [inputs, outputs].
 void transform_filters(Context context, const Filters& filters, float* packed) {
   const Routines& simd = context.simd;
   const int64_t width = simd.panel_width;
   const int64_t outputs = filters.shape[0];
   const int64_t inputs = filters.shape[1];
+  const int64_t plane = plane_stride(packed_count(simd, inputs, outputs));
   const int workers = context.pool.workers_for(kPlanes * inputs * outputs);
   context.pool.run(ceil_div(outputs, width), workers, [&](int64_t panel, int) {
     constexpr int64_t kBandFloats = 512;
@@ -41,8 +46,7 @@ void transform_filters(Context context, const Filters& filters, float* packed) {
                     corner_of(filters.tap(tap), filters.dtype, row, panel * width), filters.dtype, rows,
                     std::min(width, outputs - panel * width));
       }
-      simd.winograd_filters(taps.data(), packed + (panel * inputs + row) * width, packed_count(simd, inputs, outputs),
-                            rows * width);
+      simd.winograd_filters(taps.data(), packed + (panel * inputs + row) * width, plane, rows * width);
     }
   });
 }
@@ -56,9 +60,9 @@ class WinogradConv final : public ConvKernel {
         tiles_(window.batch * tiles_down_ * tiles_across_),
         workers_(context.pool.workers_for(tiles_ * kPlanes * window.in_channels)),
         chunk_(chunk_tiles()),
-        input_plane_(plane_count(window.in_channels)),
-        output_plane_(plane_count(window.out_channels)),
-        weight_plane_(packed_count(context.simd, window.in_channels, window.out_channels)),
+        input_plane_(plane_stride(chunk_ * window.in_channels)),
+        output_plane_(plane_stride(chunk_ * window.out_channels)),
+        weight_plane_(plane_stride(packed_count(context.simd, window.in_channels, window.out_channels))),
         zeros_(static_cast<size_t>(window.in_channels)),
         product_(context, {.batch = kPlanes,
                            .rows = {{1, 1, 1, chunk_}, {0, 0, 0, window.in_channels}},
@@ -79,11 +83,6 @@ class WinogradConv final : public ConvKernel {
   int64_t chunk_tiles() const {
     const int64_t fitting = workers_ * kChunkFloatsPerWorker / (kPlanes * (window_.in_channels + window_.out_channels));
     return ceil_div(tiles_, ceil_div(tiles_, std::max(fitting, kFewestChunkTiles)));
-  }
-
-  /// An odd number of cache lines, so that the planes fall into different sets.
-  int64_t plane_count(int64_t channels) const {
-    return (ceil_div(chunk_ * channels, ScratchLayout::kLine) | 1) * ScratchLayout::kLine;
   }
 
   Corner corner_of_tile(int64_t tile) const {
