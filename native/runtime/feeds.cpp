@@ -83,7 +83,8 @@ std::vector<int> match_outputs(const Model& model, std::span<const std::string> 
   return positions;
 }
 
-Inputs zero_inputs(const Model& model, const Shapes& shapes, int64_t open_size) {
+Inputs zero_inputs(const Model& model, const Shapes& shapes) {
+  constexpr int64_t kOpenSize = 32;  // Leaves room for five halvings of an image.
   for (const auto& [name, shape] : shapes) position_of(name, model.inputs(), "input");
   HostTensor zero = HostTensor::allocate({DType::I64, {}});
   *zero.as<int64_t>() = 0;
@@ -101,7 +102,7 @@ Inputs zero_inputs(const Model& model, const Shapes& shapes, int64_t open_size) 
     } else {
       for (const Dimension& dimension : *info.shape) {
         const auto* size = std::get_if<int64_t>(&dimension);
-        type.shape.push_back(size != nullptr ? *size : type.shape.empty() ? 1 : open_size);
+        type.shape.push_back(size != nullptr ? *size : type.shape.empty() ? 1 : kOpenSize);
       }
     }
     type.count();

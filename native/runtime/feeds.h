@@ -17,8 +17,8 @@ Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const F
 std::vector<int> match_outputs(const Model& model, std::span<const std::string> names);
 
 /// Inputs that are all zeros and take no memory. Those not in `shapes` have their declared shape, with 1 for an open
-/// first axis and `open_size` for any other.
-Inputs zero_inputs(const Model& model, const Shapes& shapes, int64_t open_size);
+/// first axis and 32 for any other.
+Inputs zero_inputs(const Model& model, const Shapes& shapes);
 
 bool has_fixed_shapes(const Model& model);
 

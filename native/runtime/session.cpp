@@ -7,9 +7,6 @@ namespace hotgraph {
 namespace detail {
 namespace {
 
-/// Stands for an open dimension in the trial plan: large enough for five halvings of an image.
-constexpr int64_t kTrialSize = 32;
-
 PlanInfo describe(const Plan& plan, const Model& model, const std::string& device) {
   PlanInfo info{{}, plan.arena_bytes, plan.peak_live_bytes};
   for (const Step& step : plan.steps) {
@@ -41,7 +38,7 @@ Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, c
 void Engine::prepare() {
   const bool fixed = has_fixed_shapes(*model_);
   try {
-    Inputs inputs = zero_inputs(*model_, {}, kTrialSize);
+    Inputs inputs = zero_inputs(*model_, {});
     const Program& all = program(match_outputs(*model_, {}), inputs);
     if (all.segments.empty()) return;
     const Segment& first = all.segments.front();
@@ -100,7 +97,7 @@ void Engine::rehearse(const Shapes& shapes, const Visitor& visit) {
     const std::scoped_lock lock(mutex_);
     wanted.insert(last_shapes_.begin(), last_shapes_.end());
   }
-  Inputs inputs = zero_inputs(*model_, wanted, 1);
+  Inputs inputs = zero_inputs(*model_, wanted);
   const Program& all = program(match_outputs(*model_, {}), inputs);
   Execution execution = start(all, std::move(inputs));
   for (const Segment& segment : all.segments) {
