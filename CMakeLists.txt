@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(hotgraph VERSION 0.1.0 LANGUAGES CXX)
 
 set(HOTGRAPH_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
-option(HOTGRAPH_PYTHON "Build the Python module" ${SKBUILD})
+option(HOTGRAPH_PYTHON "Build the Python module" OFF)
 option(HOTGRAPH_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -34,7 +34,7 @@ target_compile_options(hotgraph_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${HOTGRAPH_WERROR}>:-Werror>>")
 
 # One object library for each layer.
-foreach(layer base ir formats passes device plan runtime load)
+foreach(layer base ir formats passes device plan runtime load llm)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/${layer}/*.cpp)
   if(sources)
     add_library(hotgraph_${layer} OBJECT ${sources})

@@ -51,7 +51,7 @@ def make_model(nodes, feeds, outputs, constants=None, opset=20, dims=None):
     model = helper.make_model(
         helper.make_graph(nodes, "test", inputs, results, weights),
         opset_imports=imports,
-        ir_version=helper.find_min_ir_version_for(imports),
+        ir_version=helper.find_min_ir_version_for(imports, ignore_unknown=True),
     )
     model.ir_version = max(model.ir_version, 4)  # Before 4, each initializer had to be an input too.
     if not isinstance(outputs, dict):

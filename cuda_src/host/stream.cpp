@@ -45,6 +45,11 @@ class CudaEvent final : public Event {
     return cudaEventQuery(event_.get()) != cudaErrorNotReady;
   }
 
+  void wait() const override {
+    const DeviceScope scope(*context_);
+    cudaEventSynchronize(event_.get());
+  }
+
  private:
   std::shared_ptr<const Context> context_;
   OwnedEvent event_;

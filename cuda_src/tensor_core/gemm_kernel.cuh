@@ -39,7 +39,7 @@ struct CopyPlan {
   }
 };
 
-/// Rows past the end repeat the last one. Their sums are never stored.
+/// Rows and bytes past the ends become zeros.
 template <int kRows, int kThreads>
 class MatrixLoader {
   using Plan = CopyPlan<kRows, kThreads>;
@@ -47,7 +47,7 @@ class MatrixLoader {
  public:
   __device__ __forceinline__ MatrixLoader(const std::byte* matrix, int64_t row_stride, int first_row, int rows,
                                           int row_bytes)
-      : row_bytes_(row_bytes) {
+      : row_bytes_(row_bytes), rows_left_(rows - first_row) {
 #pragma unroll
     for (int i = 0; i < Plan::kCopies; ++i) rows_[i] = matrix + min(first_row + Plan::row(i), rows - 1) * row_stride;
   }
@@ -56,7 +56,8 @@ class MatrixLoader {
     const bool wanted = Plan::byte(step) < row_bytes_;
     const int byte = wanted ? Plan::byte(step) : 0;
 #pragma unroll
-    for (int i = 0; i < Plan::kCopies; ++i) copy_chunk(stage + Plan::place(i), rows_[i] + byte, wanted);
+    for (int i = 0; i < Plan::kCopies; ++i)
+      copy_chunk(stage + Plan::place(i), rows_[i] + byte, wanted && Plan::row(i) < rows_left_);
   }
 
   __device__ __forceinline__ void prefetch(int first_step, int end_step) const {
@@ -68,7 +69,7 @@ class MatrixLoader {
 
  private:
   const std::byte* rows_[Plan::kCopies];
-  int row_bytes_;
+  int row_bytes_, rows_left_;
 };
 
 template <int kRows, int kThreads, int kElementBytes>
@@ -80,7 +81,8 @@ class WindowLoader {
       : image_(image), arguments_(arguments) {
 #pragma unroll
     for (int i = 0; i < Plan::kCopies; ++i) {
-      corners_[i] = window_corner(arguments.window, min(first_row + Plan::row(i), arguments.m - 1));
+      corners_[i] = window_corner(arguments.window, first_row + Plan::row(i));
+      if (first_row + Plan::row(i) >= arguments.m) corners_[i].at[0] = arguments.window.in[0];  // Outside the image.
     }
   }
 

@@ -33,6 +33,7 @@ class HostStream final : public Stream {
  private:
   struct Reached final : Event {
     bool reached() const override { return true; }
+    void wait() const override {}
   };
 
   static void move(void* destination, const void* source, size_t bytes) {

@@ -47,6 +47,8 @@ class Event {
  public:
   virtual ~Event() = default;
   virtual bool reached() const = 0;
+  /// Blocks until it is reached. A failure is left for Stream::wait() to report.
+  virtual void wait() const = 0;
 };
 
 /// A queue of work. Several threads may use one at once. On the CPU, work is done by the time that it is queued.

@@ -1,5 +1,7 @@
 #include "ir/infer.h"
 
+#include <numeric>
+
 #include "base/text.h"
 #include "ir/constant.h"
 
@@ -219,6 +221,54 @@ class Inference {
     return {x().dtype, {q[0], q[1], q[2], v[3]}};
   }
 
+  TensorType operator()(const op::Lookup& op) const {
+    require(in(1).dtype == DType::I64 && in(1).rank() == 1, "ids must be a vector of int64, not ", in(1));
+    return {DType::F32, {in(1).shape[0], matrix(0, op.format)[1]}};
+  }
+
+  TensorType operator()(const op::Linear& op) const {
+    using op::Linear;
+    require(x().dtype == DType::F32 && x().rank() == 2, "cannot project ", x());
+    require(has(Linear::kFirstPart) && inputs_.size() <= Linear::kFirstPart + Linear::kMaxParts,
+            "too many or too few matrices");
+    Dims rows;
+    for (size_t i = Linear::kFirstPart; i < inputs_.size(); ++i) {
+      const Shape shape = matrix(i, op.formats.at(i - Linear::kFirstPart));
+      require(shape[1] == x().shape[1], "cannot project ", x(), " with a matrix of shape ", shape);
+      rows.push_back(shape[0]);
+    }
+    const bool gated = op.gate != op::Activation::None;
+    require(!gated || (rows == Dims{rows[0], rows[0]} && !has(Linear::kBias)),
+            "a gate needs two matrices alike and no bias");
+    check_vector(Linear::kGain, "gain", x().shape[1]);
+    const int64_t columns = gated ? rows[0] : std::accumulate(rows.begin(), rows.end(), int64_t{0});
+    return with_epilogue({DType::F32, {x().shape[0], columns}}, columns);
+  }
+
+  TensorType operator()(const op::CachedAttention& /*op*/) const {
+    using op::CachedAttention;
+    const Shape& q = x().shape;
+    const Shape& k = in(CachedAttention::kKeys).shape;
+    const TensorType& cache = in(CachedAttention::kCache);
+    require(x().dtype == DType::F32 && q.size() == 3 && k.size() == 3 && in(CachedAttention::kValues).shape == k &&
+                q[0] == k[0] && q[2] == k[2] && k[1] > 0 && q[1] % k[1] == 0 && cache.rank() == 4 &&
+                cache.shape == Shape{2, k[1], cache.shape[2], k[2]} &&
+                2 * in(CachedAttention::kFrequencies).count() <= q[2],
+            "queries ", x(), ", keys ", k, " and the cache ", cache, " do not fit together");
+    if (q[2] % 8 != 0 || q[2] > 256)
+      fail<UnsupportedError>("a head size must be a multiple of 8 up to 256, not ", q[2]);
+    check_vector(CachedAttention::kQueryGain, "query gain", q[2]);
+    check_vector(CachedAttention::kKeyGain, "key gain", q[2]);
+    return x();
+  }
+
+  TensorType operator()(const op::Sample& /*op*/) const {
+    require(x().dtype == DType::F32 && x().rank() == 1, "cannot sample from ", x());
+    require(in(op::Sample::kSettings).bytes() == sizeof(op::SampleSettings),
+            "the sampling settings have the wrong size");
+    return {DType::I64, {1}};
+  }
+
   bool same_type(DType a, DType b) const {
     return a == b || (floats_ == FloatTypes::Interchangeable && is_float(a) && is_float(b));
   }
@@ -239,6 +289,14 @@ class Inference {
     if (a.rank() != b.rank()) return false;
     a.shape[axis(free_axis)] = b.shape[axis(free_axis)];
     return a.shape == b.shape;
+  }
+  /// The rows and columns of a stored matrix.
+  Shape matrix(size_t i, Quant format) const {
+    const TensorType& stored = in(i);
+    require(inputs_[i]->is<op::Const>() && stored.rank() == 2 && stored.shape[1] % info_of(format).block_bytes == 0 &&
+                (format == Quant::None ? is_float(stored.dtype) : stored.dtype == DType::U8),
+            stored, " is not a constant matrix in the format ", info_of(format).name);
+    return {stored.shape[0], columns_of(format, stored.shape[1])};
   }
   void check_vector(size_t i, std::string_view name, int64_t size) const {
     if (!has(i)) return;

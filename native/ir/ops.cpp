@@ -49,36 +49,43 @@ op::Map copy_map(DType dtype) { return {{Instruction{.op = ScalarOp::Input, .typ
 
 std::string describe(const Op& op) {
   return std::visit(
-      Overloaded{
-          [](const op::Input& o) { return cat("Input ", o.index); },
-          [](const op::Const& o) {
-            if (const auto& value = o.value->uniform()) return cat("Const ", value->real);
-            return cat(o.value->is_weight() ? "Weight" : "Const");
-          },
-          [](const op::Reshape&) { return cat("Reshape"); },
-          [](const op::Permute& o) { return cat("Permute ", o.order); },
-          [](const op::Slice& o) { return cat("Slice axis=", o.axis, " start=", o.start, " step=", o.step); },
-          [](const op::Broadcast&) { return cat("Broadcast"); },
-          [](const op::Concat& o) { return cat("Concat axis=", o.axis); },
-          [](const op::Map& o) { return cat("Map", describe(o.program)); }, [](const op::Iota&) { return cat("Iota"); },
-          [](const op::Reduce& o) {
-            return cat("Reduce ", nth(o.kind, {"sum", "mean", "product", "max", "min", "argmax", "argmin"}));
-          },
-          [](const op::Scan&) { return cat("Scan"); },
-          [](const op::Gather& o) { return cat("Gather axis=", o.axis, o.elementwise ? " elementwise" : ""); },
-          [](const op::Scatter& o) {
-            return cat("Scatter axis=", o.axis, nth(o.kind, {"", " add", " mul", " max", " min"}));
-          },
-          [](const op::MatMul& o) { return cat("MatMul", describe(o.epilogue)); },
-          [](const op::Conv& o) {
-            return cat("Conv", describe(o.window), o.groups > 1 ? cat(" groups=", o.groups) : "", describe(o.epilogue));
-          },
-          [](const op::Pool& o) { return cat("Pool ", nth(o.kind, {"max", "average"}), describe(o.window)); },
-          [](const op::Norm& o) { return cat("Norm ", o.centre ? "layer" : "rms"); },
-          [](const op::Softmax&) { return cat("Softmax"); },
-          [](const op::Attention& o) {
-            return cat("Attention", o.causal ? " causal" : "", o.zero_masked_rows ? " guarded" : "");
-          }},
+      Overloaded{[](const op::Input& o) { return cat("Input ", o.index); },
+                 [](const op::Const& o) {
+                   if (const auto& value = o.value->uniform()) return cat("Const ", value->real);
+                   return cat(o.value->is_weight() ? "Weight" : "Const");
+                 },
+                 [](const op::Reshape&) { return cat("Reshape"); },
+                 [](const op::Permute& o) { return cat("Permute ", o.order); },
+                 [](const op::Slice& o) { return cat("Slice axis=", o.axis, " start=", o.start, " step=", o.step); },
+                 [](const op::Broadcast&) { return cat("Broadcast"); },
+                 [](const op::Concat& o) { return cat("Concat axis=", o.axis); },
+                 [](const op::Map& o) { return cat("Map", describe(o.program)); },
+                 [](const op::Iota&) { return cat("Iota"); },
+                 [](const op::Reduce& o) {
+                   return cat("Reduce ", nth(o.kind, {"sum", "mean", "product", "max", "min", "argmax", "argmin"}));
+                 },
+                 [](const op::Scan&) { return cat("Scan"); },
+                 [](const op::Gather& o) { return cat("Gather axis=", o.axis, o.elementwise ? " elementwise" : ""); },
+                 [](const op::Scatter& o) {
+                   return cat("Scatter axis=", o.axis, nth(o.kind, {"", " add", " mul", " max", " min"}));
+                 },
+                 [](const op::MatMul& o) { return cat("MatMul", describe(o.epilogue)); },
+                 [](const op::Conv& o) {
+                   return cat("Conv", describe(o.window), o.groups > 1 ? cat(" groups=", o.groups) : "",
+                              describe(o.epilogue));
+                 },
+                 [](const op::Pool& o) { return cat("Pool ", nth(o.kind, {"max", "average"}), describe(o.window)); },
+                 [](const op::Norm& o) { return cat("Norm ", o.centre ? "layer" : "rms"); },
+                 [](const op::Softmax&) { return cat("Softmax"); },
+                 [](const op::Lookup& o) { return cat("Lookup ", info_of(o.format).name); },
+                 [](const op::Linear& o) { return cat("Linear", describe(op::Epilogue{.activation = o.gate})); },
+                 [](const op::CachedAttention& o) {
+                   return cat("CachedAttention", o.window > 0 ? cat(" window=", o.window) : "");
+                 },
+                 [](const op::Sample&) { return cat("Sample"); },
+                 [](const op::Attention& o) {
+                   return cat("Attention", o.causal ? " causal" : "", o.zero_masked_rows ? " guarded" : "");
+                 }},
       op);
 }
 
@@ -99,7 +106,8 @@ void append_key(std::string& key, const Op& op) {
                           }
                         },
                         [&](const op::Iota& o) { add_to_key(key, o.count); },
-                        [&](const op::Reduce& o) { add_to_key(key, o.kind, o.axes); }, [&](const op::Scan&) {},
+                        [&](const op::Reduce& o) { add_to_key(key, o.kind, o.axes); },
+                        [&](const op::Scan&) {},
                         [&](const op::Gather& o) { add_to_key(key, o.axis, o.elementwise); },
                         [&](const op::Scatter& o) { add_to_key(key, o.axis, o.kind); },
                         [&](const op::MatMul& o) { add(key, o.epilogue); },
@@ -112,7 +120,16 @@ void append_key(std::string& key, const Op& op) {
                           add(key, o.window);
                           add_to_key(key, o.kind, o.ceil_mode, o.count_padding);
                         },
-                        [&](const op::Norm& o) { add_to_key(key, o.centre, o.epsilon); }, [&](const op::Softmax&) {},
+                        [&](const op::Norm& o) { add_to_key(key, o.centre, o.epsilon); },
+                        [&](const op::Softmax&) {},
+                        [&](const op::Lookup& o) { add_to_key(key, o.format); },
+                        [&](const op::Linear& o) {
+                          add_to_key(key, o.formats[0], o.formats[1], o.formats[2], o.epsilon, o.gate);
+                        },
+                        [&](const op::CachedAttention& o) {
+                          add_to_key(key, o.scale, o.window, o.magnitude, o.interleaved, o.epsilon);
+                        },
+                        [&](const op::Sample& o) { add_to_key(key, o.advance); },
                         [&](const op::Attention& o) { add_to_key(key, o.scale, o.causal, o.zero_masked_rows); }},
              op);
 }

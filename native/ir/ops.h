@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/shape.h"
+#include "ir/decoding.h"
 #include "ir/scalar.h"
 
 // Every op has one result and static shapes. "?" marks an input that may be null. "Kernels see" states the strides
@@ -175,7 +176,7 @@ struct Attention {
 
 using Op = std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
                         op::Iota, op::Reduce, op::Scan, op::Gather, op::Scatter, op::MatMul, op::Conv, op::Pool,
-                        op::Norm, op::Softmax, op::Attention>;
+                        op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention, op::Sample>;
 
 template <class... Kinds>
 bool holds(const Op& op) {

@@ -23,6 +23,14 @@ std::string describe(const Node& node) {
   if (node.is<op::MatMul, op::Conv>()) {
     mention(op::kBias, "bias");
     mention(op::kResidual, "residual");
+  } else if (const auto* linear = node.as<op::Linear>()) {
+    for (size_t i = op::Linear::kFirstPart; i < node.inputs.size(); ++i) {
+      const Quant format = linear->formats.at(i - op::Linear::kFirstPart);
+      text += cat(' ', format == Quant::None ? name_of(node.inputs[i]->dtype) : info_of(format).name);
+    }
+    mention(op::Linear::kGain, "norm");
+    mention(op::Linear::kBias, "bias");
+    mention(op::Linear::kResidual, "residual");
   } else if (node.is<op::Norm>()) {
     mention(1, "gain");
     mention(2, "bias");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hotgraph/error.h"
+#include "hotgraph/language_model.h"
 #include "hotgraph/runtime.h"
 #include "hotgraph/session.h"
 #include "hotgraph/types.h"

@@ -88,7 +88,8 @@ class HOTGRAPH_API GraphSession {
   BoundRun bind(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
 
   /// The plans for these input shapes. An input left out has the shape that it had in the last run, or else its
-  /// declared one with 1 for an open first axis and 32 for any other. Where a value decides a shape, the inputs count as zeros.
+  /// declared one with 1 for an open first axis and 32 for any other. Where a value decides a shape, the inputs count
+  /// as zeros.
   std::vector<PlanInfo> explain(const Shapes& shapes = {}) const;
   /// The graph as text after one of phases(), for shapes as in explain().
   std::string graph_after(std::string_view phase, const Shapes& shapes = {}) const;
