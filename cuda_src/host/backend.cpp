@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "decoding/select.h"
 #include "generated/map.h"
 #include "host/allocator.h"
 #include "host/launch.h"
@@ -37,6 +38,9 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Gather>, select_gather},
     Candidate{holds<op::Scatter>, select_scatter},
     Candidate{holds<op::Iota>, select_iota},
+    Candidate{holds<op::CachedAttention>, select_decode_attention},
+    Candidate{holds<op::CachedAttention>, select_prefill_attention},
+    Candidate{holds<op::Sample>, select_sample},
 };
 
 class CudaBackend final : public Backend {
