@@ -5,10 +5,10 @@ target_link_libraries(hotgraph_cpu PRIVATE hotgraph_settings)
 target_compile_options(hotgraph_cpu PRIVATE -fwrapv -ftree-vectorize -fno-math-errno -fno-trapping-math)
 target_link_libraries(hotgraph PRIVATE hotgraph_cpu)
 
-# Builds simd/routines.cpp for one instruction set, in a namespace of that name.
+# Builds the sources in simd/ for one instruction set, in a namespace of that name.
 function(add_instruction_set name)
   set(target hotgraph_cpu_${name})
-  add_library(${target} OBJECT simd/routines.cpp)
+  add_library(${target} OBJECT simd/routines.cpp simd/decoding.cpp)
   target_link_libraries(${target} PRIVATE hotgraph_settings)
   target_compile_definitions(${target} PRIVATE HOTGRAPH_ISA=${name})
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)

@@ -1,11 +1,12 @@
-// Iota, Gather and Scatter, which memory bounds. Indices are checked in a pass of their own, so that the fault reported
-// is the first one whatever the threads do.
+// Iota, Gather, Lookup and Scatter, which memory bounds. Indices are checked in a pass of their own, so that the fault
+// reported is the first one whatever the threads do.
 
 #include <cstring>
 #include <numeric>
 
 #include "cpu/elements.h"
 #include "cpu/kernels.h"
+#include "cpu/loops.h"
 #include "cpu/stream.h"
 
 namespace hotgraph::cpu {
@@ -100,6 +101,25 @@ Selection select(Context context, const Problem& problem, const op::Gather& gath
     shape.check(stream, arguments);
     context.pool.run_ranges(shape.outer * shape.picks, workers, [&](int64_t first, int64_t last, int) {
       work(shape, gather.elementwise, arguments, first, last);
+    });
+  });
+}
+
+Selection select(Context context, const Problem& problem, const op::Lookup& lookup) {
+  const Operand& table = problem.inputs[0];
+  const int64_t tokens = problem.result.shape[0];
+  const int64_t columns = problem.result.shape[1];
+  const Indexing shape{axis_geometry(table.shape, 0), tokens, tokens};
+  const int64_t stride = shape.inner * static_cast<int64_t>(size_of(table.dtype));
+  const int workers = context.pool.workers_for(problem.result.count());
+  return kernel_of("lookup", [=, dtype = table.dtype](Stream& stream, const Arguments& arguments) {
+    shape.check(stream, arguments);
+    context.pool.run(tokens, workers, [&](int64_t token, int) {
+      const std::byte* row =
+          input<std::byte>(arguments, 0) + shape.clamped(input<int64_t>(arguments, 1)[token]) * stride;
+      float* y = arguments.result.as<float>() + token * columns;
+      if (lookup.format == Quant::None) return convert(context.simd, y, DType::F32, row, dtype, columns);
+      dequantize(lookup.format, row, y, columns);
     });
   });
 }

@@ -26,6 +26,10 @@ Selection select(Context context, const Problem& problem, const op::Pool& pool);
 Selection select(Context context, const Problem& problem, const op::Norm& norm);
 Selection select(Context context, const Problem& problem, const op::Softmax& softmax);
 Selection select(Context context, const Problem& problem, const op::Attention& attention);
+Selection select(Context context, const Problem& problem, const op::Lookup& lookup);
+Selection select(Context context, const Problem& problem, const op::Linear& linear);
+Selection select(Context context, const Problem& problem, const op::CachedAttention& attention);
+Selection select(Context context, const Problem& problem, const op::Sample& sample);
 
 /// A kernel that is one function of (stream, arguments).
 template <class Body>

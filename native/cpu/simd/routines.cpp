@@ -13,6 +13,8 @@
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
+const DecodingRoutines& decoding_routines();
+
 const Routines& routines() {
   static constexpr Routines kRoutines{
       .name = HOTGRAPH_NAME_OF(HOTGRAPH_ISA),
@@ -34,6 +36,7 @@ const Routines& routines() {
       .from_bf16 = widen_loop<from_bf16>,
       .to_f16 = narrow_loop<to_f16>,
       .to_bf16 = narrow_loop<to_bf16>,
+      .decoding = decoding_routines,
   };
   return kRoutines;
 }

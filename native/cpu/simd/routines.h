@@ -67,6 +67,8 @@ struct RunningSoftmax {
   float sum;
 };
 
+struct DecodingRoutines;
+
 struct Routines {
   const char* name;
   int64_t panel_width;
@@ -96,6 +98,8 @@ struct Routines {
   /// Null for an operation that has no vector form.
   Loop (*loop)(ScalarOp op);
   Loop from_f16, from_bf16, to_f16, to_bf16;
+
+  const DecodingRoutines& (*decoding)();
 };
 
 // Each may be called only on a processor that has the instructions.

@@ -11,7 +11,7 @@
 #include <arm_neon.h>
 #endif
 
-// A vector of floats as wide as the instruction set allows. This is the only file that tells the sets apart.
+// A vector of floats as wide as the instruction set allows. Only this file and bytes.h tell the sets apart.
 //
 // Code in this folder calls no inline function or template from outside its namespace, std::min included: the linker
 // keeps one copy of those, and might choose the one with instructions that the processor lacks.

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/dtype.h"
+#include "cpu/quant_layout.h"
+
+// The inner loops of language models, which like those of routines.h are built once for each instruction set.
+
+namespace hotgraph::cpu {
+
+/// The vectors in a wide panel, which is how many outputs one pass over the inputs makes.
+inline constexpr int kWideVectors = 4;
+
+/// 32 activations in 8 bits. Each array of three has the first 16, the last 16, and all of them.
+struct alignas(64) RoundedBlock {
+  int8_t codes[kBlockColumns];
+  float scale;
+  float sums[3];
+  /// Minus the sum of the codes in the first two places of each quad, and of those in the last two.
+  int16_t negated_sums[3][2];
+};
+
+/// Rows of activations, as [blocks, rows], times one wide panel in the form of quant_layout.h.
+struct QuantProduct {
+  const RoundedBlock* x;
+  int64_t rows, blocks;
+  const std::byte* panel;
+  float* sums;  ///< [rows, the panel's width]
+};
+
+/// Float32 [rows, depth] times [depth, columns] of floats in their stored type. Strides count elements.
+struct WideningProduct {
+  const float* a;
+  int64_t a_stride;
+  const std::byte* b;
+  int64_t b_stride;
+  int64_t rows, depth, columns;
+  float* sums;
+  int64_t sums_stride;
+  bool accumulate;
+  int64_t fetch_ahead;  ///< How many bytes ahead of its reads of b it asks for memory.
+};
+
+struct DecodingRoutines {
+  int64_t lanes;
+
+  /// Writes `blocks` blocks that lie `stride` apart.
+  void (*round_row)(const float* x, RoundedBlock* to, int64_t stride, int64_t blocks);
+  void (*multiply_quantized)(Quant format, const QuantProduct& product);
+  /// At most kTileRows rows.
+  void (*multiply_widening)(DType dtype, const WideningProduct& product);
+  /// The largest value that is not NaN, or `floor`.
+  float (*peak)(const float* x, int64_t count, float floor);
+};
+
+}  // namespace hotgraph::cpu

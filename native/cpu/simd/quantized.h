@@ -1,0 +1,171 @@
+#pragma once
+
+#include "cpu/simd/bytes.h"
+#include "cpu/simd/decoding.h"
+#include "cpu/simd/functions.h"
+
+// Products with block formats. 32 columns of a vector's rows are decoded into eight registers, and then meet each row
+// of activations in turn, whose sums stay in the first-level cache. Memory bounds one row, and integer multiplies bound
+// many. A sum takes the same steps for any number of rows.
+
+namespace hotgraph::cpu::HOTGRAPH_ISA {
+
+inline void round_block(const float* x, RoundedBlock& block) {
+  using IntQuad = int32_t __attribute__((vector_size(16)));
+  // Sizes are compared as integers, so that a NaN wins and reaches the scale.
+  const auto larger = [](auto a, auto b) { return a < b ? b : a; };
+  Ints sizes{};
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < kBlockColumns; i += kLanes) sizes = larger(sizes, as<Ints>(magnitude(load(x + i))));
+  const float peak = across_lanes(as<Vec>(sizes), [=]<class T>(T a, T b) {
+    if constexpr (sizeof a == sizeof(float)) {
+      return as<T>(larger(as<int32_t>(a), as<int32_t>(b)));
+    } else {
+      return as<T>(larger(as<IntQuad>(a), as<IntQuad>(b)));
+    }
+  });
+  block.scale = peak / 127;
+  const Vec inverse = splat(peak > 1e-35F ? 127 / peak : 0);
+
+  int32_t codes[kBlockColumns];
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < kBlockColumns; i += kLanes) {
+    const Bits rounded = bits_of(multiply_add(load(x + i), inverse, splat(kRounder)));
+    const Ints code = as<Ints>(rounded << 24) >> 24;
+    std::memcpy(codes + i, &code, sizeof code);
+  }
+  for (int i = 0; i < kBlockColumns; ++i) block.codes[i] = static_cast<int8_t>(codes[i]);
+
+  IntQuad sums[3] = {};
+  HOTGRAPH_UNROLL
+  for (int quad = 0; quad < kQuads; ++quad) sums[quad / 4] += read<IntQuad>(codes + 4 * quad);
+  sums[2] = sums[0] + sums[1];
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < 3; ++i) {
+    const int32_t front = sums[i][0] + sums[i][1];
+    const int32_t back = sums[i][2] + sums[i][3];
+    block.negated_sums[i][0] = static_cast<int16_t>(-front);
+    block.negated_sums[i][1] = static_cast<int16_t>(-back);
+    block.sums[i] = block.scale * static_cast<float>(front + back);
+  }
+}
+
+inline void round_row(const float* x, RoundedBlock* to, int64_t stride, int64_t blocks) {
+  for (int64_t block = 0; block < blocks; ++block) round_block(x + block * kBlockColumns, to[block * stride]);
+}
+
+/// 32 columns of one vector's rows, ready to multiply.
+template <Quant kFormat>
+class DecodedBlock {
+ public:
+  static constexpr QuantLayout kLayout = layout_of(kFormat);
+  static constexpr bool kHasMinimum = kLayout.minimum != QuantLayout::kNone;
+  static constexpr int64_t kScaleBytes = kLayout.small_scales == 0 ? 0 : sizeof(Halves);
+  static constexpr int64_t kBytes = kScaleBytes + kLayout.bits * sizeof(Bits);
+
+  HOTGRAPH_INLINE DecodedBlock(const std::byte* from, Vec factor, Vec minimum_factor) {
+    HOTGRAPH_UNROLL
+    for (int quad = 0; quad < kQuads; ++quad) codes_[quad] = decode_quad(from + kScaleBytes, quad);
+    HOTGRAPH_UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      scales_[group] = kScaleBytes == 0 ? factor : factor * small_scale(from, group);
+      if constexpr (kHasMinimum) {
+        const Vec minimum = kScaleBytes == 0 ? minimum_factor : minimum_factor * small_scale(from, kGroups + group);
+        offsets_[group] = multiply_add(scales_[group], splat(1 << (kLayout.bits - 1)),
+                                       kLayout.minimum == QuantLayout::kAdded ? minimum : -minimum);
+      }
+    }
+  }
+
+  HOTGRAPH_INLINE Vec add_product(const RoundedBlock& x, Vec sum) const {
+    constexpr bool kSigned = kLayout.codes != QuantLayout::kCentred;
+    constexpr int kCount = kQuads / kGroups;
+    Vec scaled{};
+    HOTGRAPH_UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      const int part = kGroups == 1 ? 2 : group;
+      WrappingShorts start{};
+      if constexpr (!kSigned) start = as<WrappingShorts>(splat_word(x.negated_sums[part])) << (kLayout.bits - 1);
+      const Vec dot =
+          to_floats(dot_quads<kCount, kSigned>(codes_ + group * kCount, x.codes + 4 * group * kCount, start));
+      scaled = group == 0 ? dot * scales_[group] : multiply_add(dot, scales_[group], scaled);
+      if constexpr (kHasMinimum) sum = multiply_add(offsets_[group], splat(x.sums[part]), sum);
+    }
+    return multiply_add(scaled, splat(x.scale), sum);
+  }
+
+ private:
+  static constexpr int kGroups = kLayout.small_scales == 2 ? 2 : 1;
+
+  HOTGRAPH_INLINE static Bits decode_quad(const std::byte* planes, int quad) {
+    static constexpr int8_t kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+    if constexpr (kLayout.bits == 8) return read<Bits>(planes + quad * sizeof(Bits));
+    Bits codes{};
+    HOTGRAPH_UNROLL
+    for (int step = 0; step < 3; ++step) {
+      const int width = 4 >> step;
+      if ((kLayout.bits & width) == 0) continue;
+      const int below = kLayout.bits & -(2 * width);
+      const Bits plane = read<Bits>(planes + (below + quad % width) * sizeof(Bits));
+      const int shift = quad / width * width - below;
+      codes |= (shift < 0 ? plane << -shift : plane >> shift) & (0x01010101U * ((1U << width) - 1) << below);
+    }
+    return kLayout.codes == QuantLayout::kLevels ? look_up(kLevels, codes) : codes;
+  }
+
+  HOTGRAPH_INLINE static Vec small_scale(const std::byte* from, int index) {
+    constexpr int kWidth = kHasMinimum && kGroups == 2 ? 4 : 8;
+    const Bits topmost = zero_extend(read<Halves>(from)) << (32 - kWidth * (index + 1));
+    return to_floats(kHasMinimum ? as<Ints>(topmost >> (32 - kWidth)) : as<Ints>(topmost) >> (32 - kWidth));
+  }
+
+  Bits codes_[kQuads];
+  Vec scales_[kGroups];
+  Vec offsets_[kGroups];
+};
+
+template <Quant kFormat, bool kOneRow>
+[[gnu::noinline]] void multiply_blocks(const QuantProduct& product) {
+  using Decoded = DecodedBlock<kFormat>;
+  constexpr int64_t kBlocks = info_of(kFormat).block_elements / kBlockColumns;
+  constexpr int64_t kWidth = kWideVectors * kLanes;
+  constexpr int64_t kFetchAhead = 2048;
+  const int64_t rows = kOneRow ? 1 : product.rows;
+  const std::byte* from = product.panel;
+  float* sums = product.sums;
+  for (int64_t i = 0; i < rows * kWidth; i += kLanes) store(sums + i, Vec{});
+
+  const RoundedBlock* end = product.x + product.blocks * rows;
+  for (const RoundedBlock* x = product.x; x != end; x += kBlocks * rows) {
+    for (int64_t column = 0; column < kWidth; column += kLanes) {
+      const Vec factor = from_f16(read<Halves>(from));
+      const Vec minimum_factor = Decoded::kHasMinimum ? from_f16(read<Halves>(from + sizeof(Halves))) : Vec{};
+      from += (Decoded::kHasMinimum ? 2 : 1) * sizeof(Halves);
+      for (int64_t block = 0; block < kBlocks; ++block, from += Decoded::kBytes) {
+        HOTGRAPH_UNROLL
+        for (int64_t line = 0; line < Decoded::kBytes + int64_t{sizeof(Halves)}; line += 64) {
+          __builtin_prefetch(from + kFetchAhead + line);
+        }
+        const Decoded decoded(from, factor, minimum_factor);
+        for (int64_t row = 0; row < rows; ++row) {
+          float* sum = sums + row * kWidth + column;
+          store(sum, decoded.add_product(x[block * rows + row], load(sum)));
+        }
+      }
+    }
+  }
+}
+
+inline void multiply_quantized(Quant format, const QuantProduct& product) {
+  switch (format) {
+#define X(name, number, elements, bytes)                                   \
+  case Quant::name:                                                        \
+    return product.rows == 1 ? multiply_blocks<Quant::name, true>(product) \
+                             : multiply_blocks<Quant::name, false>(product);
+    HOTGRAPH_QUANT_FORMATS(X)
+#undef X
+    case Quant::None: break;
+  }
+}
+
+}  // namespace hotgraph::cpu::HOTGRAPH_ISA
