@@ -9,6 +9,7 @@
 #include "host/launch.h"
 #include "kernels/select.h"
 #include "libraries/cublaslt_matmul.h"
+#include "linear/select.h"
 #include "tensor_core/select.h"
 
 namespace hotgraph::cuda {
@@ -38,6 +39,9 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Gather>, select_gather},
     Candidate{holds<op::Scatter>, select_scatter},
     Candidate{holds<op::Iota>, select_iota},
+    Candidate{holds<op::Lookup>, select_lookup},
+    Candidate{holds<op::Linear>, select_matvec},
+    Candidate{holds<op::Linear>, select_linear_by_matmul},
     Candidate{holds<op::CachedAttention>, select_decode_attention},
     Candidate{holds<op::CachedAttention>, select_prefill_attention},
     Candidate{holds<op::Sample>, select_sample},

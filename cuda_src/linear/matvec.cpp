@@ -1,0 +1,140 @@
+// Shares a Linear of a few rows among the blocks of the mat-vec kernel, and lays out their shared memory.
+
+#include "linear/matvec.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "base/text.h"
+#include "linear/select.h"
+
+namespace hotgraph::cuda {
+namespace {
+
+/// Each token reads the weights anew. Past this many, unpacking them once for the tensor cores costs less.
+constexpr int64_t kMaxPackedTokens = 4;
+constexpr int kBlocksPerMultiprocessor = 1;
+/// Under half of a Hopper multiprocessor's, so that the next kernel can fill its rings while this one works. A kernel
+/// asks for all of it even if it needs less, because a multiprocessor must be idle to move the line between its shared
+/// memory and its L1. Floats have no rings, and their loads need the L1.
+constexpr int kPackedSharedBytes = 110 << 10, kFloatSharedBytes = 60 << 10;
+/// Bounds a block's partial sums.
+constexpr int kMaxBlockGroups = 256;
+constexpr int64_t kMaxColumns = 1 << 16, kMaxRows = 1 << 26;
+constexpr int kLanes = 32, kVectorBytes = 16;
+
+MatvecPart describe(const Weight& weight) {
+  MatvecPart part{};
+  part.format = weight.format;
+  part.dtype = weight.dtype;
+  part.rows = static_cast<int>(weight.rows);
+  part.row_stride = static_cast<int>(weight.row_stride);
+  part.groups = ceil_div(part.rows, kGroupRows);
+  const bool aligned = weight.row_stride % kVectorBytes == 0 && weight.alignment >= kVectorBytes;
+  part.vector = aligned ? kVectorBytes / static_cast<int>(size_of(weight.dtype)) : 1;
+  part.tiles = ceil_div(static_cast<int>(weight.columns), weight.packed() ? kTileColumns : kLanes * part.vector);
+  part.tile_bytes = weight.packed() ? tile_bytes(weight.format) : 0;
+  return part;
+}
+
+/// Gives each part blocks in proportion to its bytes, or both parts of a gate the same ones. Returns their number.
+int share_blocks(std::span<MatvecPart> parts, bool gated, int available) {
+  const auto bytes = [](const MatvecPart& part) { return int64_t{part.rows} * part.row_stride; };
+  const std::span owners = gated ? parts.first(1) : parts;
+  int64_t bytes_left = 0;
+  for (const MatvecPart& part : owners) bytes_left += bytes(part);
+
+  int blocks = 0;
+  int column = 0;
+  for (MatvecPart& part : owners) {
+    const int share = std::max(1, static_cast<int>(available * bytes(part) / bytes_left));
+    part.first_block = blocks;
+    part.blocks = std::min(part.groups, round_up(ceil_div(part.groups, kMaxBlockGroups), share));
+    part.first_column = column;
+    blocks += part.blocks;
+    column += part.rows;
+    available -= std::min(share, part.blocks);
+    bytes_left -= bytes(part);
+  }
+  if (gated) parts[1].blocks = blocks;
+  return blocks;
+}
+
+/// The rings get what x and the sums leave of the budget. Returns the total.
+int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> parts, int budget) {
+  const int sides = arguments.gate == op::Activation::None ? 1 : 2;
+  const int columns = round_up(arguments.columns, kTileColumns);
+  const auto packed = [](const MatvecPart& part) { return part.format != Quant::None; };
+  const auto block_groups = [](const MatvecPart& part) { return ceil_div(part.groups, part.blocks); };
+  int groups = 0;
+  for (const MatvecPart& part : parts) groups = std::max(groups, block_groups(part));
+
+  int used = 0;
+  const auto reserve = [&](bool wanted, int bytes) { return wanted ? std::exchange(used, used + bytes) : -1; };
+  arguments.bytes_at = reserve(std::ranges::any_of(parts, packed), columns);
+  arguments.scales_at = reserve(std::ranges::any_of(parts, packed), columns / kRunColumns * int{sizeof(float4)});
+  arguments.floats_at = reserve(!std::ranges::all_of(parts, packed), columns * int{sizeof(float)});
+  arguments.sums_at = reserve(true, (sides * groups + kMatvecWarps) * kGroupRows * int{sizeof(float)});
+
+  for (MatvecPart& part : parts) {
+    if (!packed(part)) continue;
+    const int warp_tiles = ceil_div(block_groups(part) * part.tiles, kMatvecWarps / sides);
+    const int fitting = (budget - used) / (kMatvecWarps * part.tile_bytes);
+    part.stages = std::min(std::clamp(fitting, kMinStages, kMaxStages), warp_tiles);
+    arguments.ring_bytes = std::max(arguments.ring_bytes, part.stages * part.tile_bytes);
+  }
+  return used + kMatvecWarps * arguments.ring_bytes;
+}
+
+}  // namespace
+
+Selection select_matvec(const Context& context, const Problem& problem) {
+  const auto& linear = std::get<op::Linear>(problem.op);
+  const std::vector<Weight> weights = linear_weights(problem);
+  const Operand& x = problem.inputs[op::Linear::kData];
+  const Operand* gain = optional_input(problem, op::Linear::kGain);
+  const int64_t tokens = x.shape[0];
+  if (tokens > (std::ranges::all_of(weights, &Weight::packed) ? kMaxPackedTokens : 1)) {
+    return refuse("too many rows for the mat-vec");
+  }
+  if (x.shape[1] > kMaxColumns || problem.result.shape[1] > kMaxRows) return refuse("too large for the mat-vec");
+
+  MatvecArguments prepared{};
+  prepared.part_count = static_cast<int>(weights.size());
+  prepared.columns = static_cast<int>(x.shape[1]);
+  prepared.width = static_cast<int>(problem.result.shape[1]);
+  prepared.epsilon = linear.epsilon;
+  prepared.gate = linear.gate;
+  prepared.vector_x = prepared.columns % 8 == 0 && aligned_for(x, 8) && (gain == nullptr || aligned_for(*gain, 8));
+  prepared.constant_gain = gain != nullptr && gain->constant;
+  const std::span parts = std::span<MatvecPart>(prepared.parts).first(weights.size());
+  std::ranges::transform(weights, parts.begin(), describe);
+
+  const bool gated = linear.gate != op::Activation::None;
+  const int blocks = share_blocks(parts, gated, context.multiprocessors * kBlocksPerMultiprocessor);
+  // The kernel has a little static shared memory too.
+  const int limit = static_cast<int>(context.max_shared_bytes) - 1024;
+  const int budget =
+      std::min(std::ranges::any_of(weights, &Weight::packed) ? kPackedSharedBytes : kFloatSharedBytes, limit);
+  const int shared_bytes = std::max(budget, lay_out_shared_memory(prepared, parts, budget));
+  if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
+
+  const LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,
+                          static_cast<size_t>(shared_bytes)};
+  Selection selection = accept(cat("matvec ", format_names(weights)), [=](CudaStream& stream, const Arguments& given) {
+    MatvecArguments arguments = prepared;
+    arguments.x = given.inputs[op::Linear::kData].as<float>();
+    arguments.gain = optional_input<float>(given, op::Linear::kGain);
+    arguments.bias = optional_input<float>(given, op::Linear::kBias);
+    arguments.residual = optional_input<float>(given, op::Linear::kResidual);
+    arguments.result = given.result.as<float>();
+    for (size_t i = 0; i < weights.size(); ++i)
+      arguments.parts[i].data = given.inputs[weights[i].input].as<std::byte>();
+    launch_matvec(stream, shape, arguments);
+  });
+  for (const Weight& weight : weights) weight.request_packing(*selection.kernel);
+  return selection;
+}
+
+}  // namespace hotgraph::cuda
