@@ -2,8 +2,9 @@
 #
 #   make demo          rank a few sentences with MiniLM
 #   make test          run the tests; ARGS goes to pytest, and HOTGRAPH_TEST_DEVICE names the device
-#   make test-models   compare whole models with ONNX Runtime (installs PyTorch and downloads checkpoints)
-#   make bench         run the benchmarks (installs PyTorch); for example ARGS="--device cpu minilm-b1"
+#   make test-models   compare whole models with ONNX Runtime, transformers and llama.cpp (installs them, and
+#                      downloads checkpoints)
+#   make bench         run the benchmarks (installs the same); for example ARGS="--device cpu minilm-b1"
 #   make lint          ruff, mypy, clang-format, the direction of includes, and clang-tidy
 #   make format        reformat the sources
 
@@ -43,11 +44,11 @@ ifneq ($(NVCC),)
 	fi
 endif
 
-test-models: $(INSTALLED) $(VENV)/.has-test $(VENV)/.has-models
+test-models: $(INSTALLED) $(VENV)/.has-test $(VENV)/.has-models $(VENV)/.has-llama-cpp
 	$(BIN)/python tests/models/catalog.py seeded trained
 	$(BIN)/python -m pytest tests/models $(ARGS)
 
-bench: $(INSTALLED) $(VENV)/.has-models
+bench: $(INSTALLED) $(VENV)/.has-models $(VENV)/.has-llama-cpp
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED) $(VENV)/.has-lint
@@ -73,6 +74,10 @@ $(BIN)/pip:
 $(VENV)/.has-%: tools/requirements/%.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
 	@touch $@
+
+# pip compiles llama.cpp for this machine, which takes a few minutes even without the parts that go unused here.
+$(VENV)/.has-llama-cpp: export CMAKE_ARGS = -DLLAVA_BUILD=OFF \
+  -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/tools/llama_cpp_library_only.cmake
 
 # An editable install: the Python sources are used in place, and the build folder is kept.
 $(INSTALLED): $(VENV)/.has-build pyproject.toml CMakeLists.txt $(NATIVE)

@@ -105,7 +105,7 @@ class Sizes:
 
 
 def write_gguf(path, architecture, metadata, weights, alignment=None, shards=1):
-    """Returns the path, or that of the first shard. A value of None leaves its key out, and whole numbers are uint32."""
+    """Returns the path, or that of the first shard. A value of None leaves its key out, and integers are uint32."""
     per_shard = -(-len(weights) // shards) if shards > 1 else 0
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=per_shard)
     if alignment:

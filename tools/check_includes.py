@@ -22,6 +22,7 @@ LAYERS = {
     "native/plan": ["native/device"],
     "native/runtime": ["native/passes", "native/plan"],
     "native/load": ["native/runtime", "native/formats"],
+    "native/llm": ["native/runtime", "native/formats"],
     "native/cpu": ["native/device"],
     "cuda_src": ["native/device"],
     BINDINGS: [PUBLIC],

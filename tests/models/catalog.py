@@ -76,6 +76,10 @@ MODELS = {
 }
 
 
+def cache_folder():
+    return Path(os.environ.get("HOTGRAPH_TEST_MODELS", HERE.parents[1] / "build" / "models"))
+
+
 def model_file(name, weights):
     """The ONNX file, exported first if need be. Any number of processes may ask at once."""
     checkpoint = MODELS[name].checkpoint
@@ -83,7 +87,7 @@ def model_file(name, weights):
         from hotgraph._hub import fetch
 
         return Path(fetch(checkpoint))
-    cache = Path(os.environ.get("HOTGRAPH_TEST_MODELS", HERE.parents[1] / "build" / "models"))
+    cache = cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
     folder = cache / f"{name}-{weights}"
     with open(folder.with_suffix(".lock"), "w") as lock:
