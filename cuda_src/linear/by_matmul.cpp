@@ -177,6 +177,7 @@ class LinearByMatMul final : public Kernel {
 }  // namespace
 
 Selection select_linear_by_matmul(const Context& context, const Problem& problem) {
+  if (!has_float32_vectors(problem)) return refuse("the gain and the bias must be float32");
   auto kernel = std::make_unique<LinearByMatMul>(problem);
   if (auto refusal = kernel->prepare(context)) return refuse(std::move(*refusal));
   return {std::move(kernel)};

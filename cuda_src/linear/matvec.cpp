@@ -15,10 +15,8 @@ namespace {
 /// Each token reads the weights anew. Past this many, unpacking them once for the tensor cores costs less.
 constexpr int64_t kMaxPackedTokens = 4;
 constexpr int kBlocksPerMultiprocessor = 1;
-/// Under half of a Hopper multiprocessor's, so that the next kernel can fill its rings while this one works. A kernel
-/// asks for all of it even if it needs less, because a multiprocessor must be idle to move the line between its shared
-/// memory and its L1. Floats have no rings, and their loads need the L1.
-constexpr int kPackedSharedBytes = 110 << 10, kFloatSharedBytes = 60 << 10;
+/// Under half of a Hopper multiprocessor's, so that the next kernel can fill its rings while this one works.
+constexpr int kSharedBudget = 110 << 10;
 /// Bounds a block's partial sums.
 constexpr int kMaxBlockGroups = 256;
 constexpr int64_t kMaxColumns = 1 << 16, kMaxRows = 1 << 26;
@@ -90,6 +88,7 @@ int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> part
 }  // namespace
 
 Selection select_matvec(const Context& context, const Problem& problem) {
+  if (!has_float32_vectors(problem)) return refuse("the gain and the bias must be float32");
   const auto& linear = std::get<op::Linear>(problem.op);
   const std::vector<Weight> weights = linear_weights(problem);
   const Operand& x = problem.inputs[op::Linear::kData];
@@ -115,9 +114,7 @@ Selection select_matvec(const Context& context, const Problem& problem) {
   const int blocks = share_blocks(parts, gated, context.multiprocessors * kBlocksPerMultiprocessor);
   // The kernel has a little static shared memory too.
   const int limit = static_cast<int>(context.max_shared_bytes) - 1024;
-  const int budget =
-      std::min(std::ranges::any_of(weights, &Weight::packed) ? kPackedSharedBytes : kFloatSharedBytes, limit);
-  const int shared_bytes = std::max(budget, lay_out_shared_memory(prepared, parts, budget));
+  const int shared_bytes = lay_out_shared_memory(prepared, parts, std::min(kSharedBudget, limit));
   if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
 
   const LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,

@@ -86,6 +86,14 @@ std::vector<Weight> linear_weights(const Problem& problem) {
   return weights;
 }
 
+bool has_float32_vectors(const Problem& problem) {
+  const auto fits = [&](size_t index) {
+    const Operand* vector = optional_input(problem, index);
+    return vector == nullptr || vector->dtype == DType::F32;
+  };
+  return fits(op::Linear::kGain) && fits(op::Linear::kBias);
+}
+
 std::string format_names(const std::vector<Weight>& weights) {
   std::string names;
   for (const Weight& weight : weights) {

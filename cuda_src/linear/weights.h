@@ -41,6 +41,8 @@ struct Weight {
 };
 
 std::vector<Weight> linear_weights(const Problem& problem);
+/// Whether a Linear's gain and bias, where it has them, are float32.
+bool has_float32_vectors(const Problem& problem);
 /// "Q4_K Q4_K Q6_K"
 std::string format_names(const std::vector<Weight>& weights);
 
