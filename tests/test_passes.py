@@ -208,3 +208,44 @@ def test_random_graphs_keep_their_meaning(runtime, seed, precision, limit):
         values.append(random_step(f, x, shape, values))
     results = [values[-1][0], values[-2][0], values[int(f.rng.integers(1, 12))][0]]
     f.check(runtime, *results, limit=limit, precision=precision)
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1, 1, 1), (5,)])
+def test_a_repeated_factor_after_a_bias(f, runtime, shape):
+    f.check(runtime, f.input(1, 3, 5, 5).Conv(f.weight(4, 3, 1, 1), f.weight(4)) * np.full(shape, 2, np.float32))
+
+
+def test_factors_whose_product_overflows_stay_apart(f, runtime):
+    f.check(runtime, (f.feed(f.random(3, 8) * np.float32(1e-30)) @ f.weight(8, 8)) * 1e25 * 1e25)
+
+
+def test_small_factors_are_not_folded_into_sixteen_bit_weights(f, runtime):
+    x, weight = (f.random(4, 64) * 300).astype(np.float16), (f.random(64, 16) / 50).astype(np.float16)
+    factors = (f.rng.uniform(1, 2, 16) * 1e-5).astype(np.float16)
+    f.check(runtime, f.feed(x) @ weight * factors, limit=2e-3)
+
+
+def test_zero_padding_joins_the_convolution(f, runtime):
+    x = f.input(1, 1, 6, 7)
+    padded = [x.Pad([0, 0, 0, 2, 0, 0, 1, 1], fill).Conv(f.weight(1, 1, 3, 3), strides=[2, 2]) for fill in (0, 1)]
+    assert f.ops(runtime, padded[0]) == ["Conv 3x3 stride=2,2 pad=0,2,1,1"]
+    f.check(runtime, padded[1])
+
+
+def test_attention_over_one_token(f, runtime):
+    assert f.ops(runtime, (f.input(2, 3, 1, 8) @ f.input(2, 3, 8, 1)).Softmax() @ f.input(2, 3, 1, 8)) == ["Attention"]
+
+
+def test_a_mask_that_becomes_a_bias_keeps_its_range(f, runtime):
+    mask = np.where(np.arange(16) < 9, 0, LOWEST).astype(np.float32)
+    scores = f.input(1, 2, 5, 8) @ f.input(1, 2, 8, 16) + f.feed(mask.reshape(1, 1, 1, 16))
+    f.check(runtime, scores.ReduceMin([-1]), precision="f16")
+
+
+def test_a_summary_of_each_layer_does_not_keep_the_layers_alive(f, runtime):
+    x, summaries = f.input(64, 256), []
+    for _ in range(12):
+        x = (x @ f.weight(256, 256) / 4).Tanh()
+        summaries.append(mean(x, 0))
+    plan = f.check(runtime, x.Softmax(), summaries[0].Concat(*summaries[1:], axis=0), limit=1e-4)
+    assert plan.arena_bytes < 2.5 * 64 * 256 * 4

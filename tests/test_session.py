@@ -243,3 +243,29 @@ def test_a_closed_session_frees_its_memory_and_refuses_work(own_runtime):
     del bound, call
     own_runtime.synchronize()
     assert (own_runtime.stats()["weight_bytes"], own_runtime.stats()["arena_bytes"]) == (0, 0)
+
+
+def test_overwriting_the_file_spares_known_shapes_and_is_an_error_for_new_ones(runtime, tmp_path):
+    table = np.arange(4000, dtype=np.float32).reshape(1000, 4)
+    ids = np.array([999, 3, 500])
+    model = make_model(
+        [node("Gather", "table ids", "rows")], {"ids": ids}, "rows", {"table": table}, dims={"ids": ["n"]}
+    )
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    with hg.load(path, device=runtime) as session:
+        session.run({"ids": ids})
+        path.write_bytes(b"")
+        np.testing.assert_array_equal(session.run({"ids": ids})["rows"], table[ids])
+        with pytest.raises(hg.ModelError, match="overwritten"):
+            session.run({"ids": ids[:2]})
+
+
+def test_explain_carries_a_named_size_over_and_shows_all_outputs(runtime):
+    feeds = {name: np.ones((2, 9), np.float32) for name in "ab"}
+    nodes = [node("Add", "a b", "sum"), node("Softmax", "a", "soft")]
+    model = make_model(nodes, feeds, "sum soft", dims={name: ["batch", "length"] for name in feeds})
+    with hg.load(model.SerializeToString(), device=runtime) as session:
+        assert [step.result for step in session.explain({"a": (3, 7)}).steps] == ["float32[3, 7]"] * 2
+        session.run(feeds, outputs=["sum"])
+        assert [step.result for step in session.explain().steps] == ["float32[2, 9]"] * 2

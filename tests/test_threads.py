@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import hotgraph as hg
 from samples import TABLE, dense, dense_model, rows
-from support import relative_error, run_python
+from support import make_model, node, relative_error, run_python
 
 THREADS = 6
 
@@ -105,3 +105,20 @@ bound.run()
 """
     done = run_python("-c", script)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_bad_index_is_raised_in_the_thread_that_gave_it(runtime):
+    nodes = [node("NonZero", "ids", "places"), node("Gather", "table ids", "rows")]
+    nodes += [node("Gather", "rows places", "picked")]
+    model = make_model(nodes, {"ids": np.arange(3)}, "picked", {"table": TABLE})
+    session = hg.load(model.SerializeToString(), device=runtime)
+
+    def work(index):
+        for _ in range(40):
+            if index % 2:
+                with pytest.raises(hg.InputError, match=f"index {1000 + index} "):
+                    session.run({"ids": np.array([0, 1000 + index, 1])})
+            else:
+                assert_array_equal(session.run({"ids": np.array([2, 0, 1])})["picked"], TABLE[None, [2, 1]])
+
+    in_threads(work)

@@ -135,3 +135,26 @@ def test_an_input_is_not_released_before_the_run_has_read_it(gpu, torch, session
     del x
     torch.zeros(4, WIDTH, device=gpu)
     assert relative_error(y, dense(rows(4, seed=1))) < 1e-6
+
+
+def test_a_binding_takes_its_turn_with_the_default_stream(torch, session, gpu):
+    first, second = (torch.from_numpy(rows(4) + shift).to(gpu) for shift in (1, 2))
+    x = torch.zeros_like(first)
+    bound = session.bind({"x": x})
+    y = torch.from_dlpack(bound.outputs["y"])
+    results = []
+    for values in (first, second):
+        torch.cuda._sleep(BUSY_CYCLES)
+        x.copy_(values)
+        bound.run()
+        results.append(y.clone())
+    for values, result in zip((first, second), results, strict=True):
+        assert relative_error(result.cpu(), dense(values.cpu().numpy())) < 1e-6
+
+
+def test_an_input_may_be_overwritten_once_run_returns(torch, session, gpu):
+    x = torch.from_numpy(rows(4)).to(gpu)
+    keep_busy(torch, session.runtime, x)
+    y = session.run({"x": x})["y"]
+    x.zero_()
+    assert relative_error(y.numpy(), dense(rows(4))) < 1e-6

@@ -29,7 +29,7 @@ void launch_untyped(CudaStream& stream, const void* function, const LaunchShape&
   const DeviceScope scope(context);
   if (shape.shared_bytes > 0) context.allow_shared_memory(function);
 
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   cudaLaunchConfig_t config{shape.blocks, shape.threads, shape.shared_bytes, stream.native(), attributes.data(), 0};
   if (context.dependent_launch) {
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
@@ -40,6 +40,15 @@ void launch_untyped(CudaStream& stream, const void* function, const LaunchShape&
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = cudaLaunchAttributeClusterDimension;
     attribute.val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+  }
+  // Kernels share a multiprocessor only if they divide its memory alike between L1 and shared memory, and short kernels
+  // gain more from overlapping than from L1.
+  constexpr uint64_t kShortBlocksEach = 16;
+  const uint64_t blocks = uint64_t{shape.blocks.x} * shape.blocks.y * shape.blocks.z;
+  if (context.dependent_launch && blocks <= kShortBlocksEach * context.multiprocessors) {
+    cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
+    attribute.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attribute.val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
   check(cudaLaunchKernelExC(&config, function, arguments), "launching a kernel");
 }

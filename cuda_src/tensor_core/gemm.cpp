@@ -69,7 +69,7 @@ class Gemm {
   }
 
   Selection finish(const Context& context, bool windowed) {
-    const GemmConfig config = choose_config(context, math_, arguments, batch_);
+    const GemmConfig config = choose_config(context, math_, windowed, arguments, batch_);
     const LaunchShape shape = configure(arguments, config, batch_);
     const GemmFunction function = gemm_function(math_, config.tile, windowed);
     const Tile& tile = kTiles.at(config.tile);

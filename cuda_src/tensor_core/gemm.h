@@ -82,7 +82,8 @@ template <Math kMath>
 GemmFunction gemm_function(size_t tile, bool windowed);
 
 GemmFunction gemm_function(Math math, size_t tile, bool windowed);
-GemmConfig choose_config(const Context& context, Math math, const GemmArguments& arguments, int64_t batch);
+GemmConfig choose_config(const Context& context, Math math, bool windowed, const GemmArguments& arguments,
+                         int64_t batch);
 /// Sets the arguments that follow from the configuration.
 LaunchShape configure(GemmArguments& arguments, const GemmConfig& config, int64_t batch);
 

@@ -1,6 +1,7 @@
 // Chooses a tile and a split of k from an estimate of each one's time.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "tensor_core/gemm.h"
@@ -14,11 +15,37 @@ int64_t tile_count(const GemmArguments& arguments, const Tile& tile, int64_t bat
   return batch * ceil_div(arguments.m, tile.rows) * ceil_div(arguments.n, tile.columns);
 }
 
-double estimated_cycles(const Context& context, Math math, const Tile& tile, int64_t blocks, int steps, int splits) {
-  const double rounds = static_cast<double>(ceil_div<int64_t>(blocks, context.multiprocessors));
-  const double area = tile.rows * tile.columns;
-  const double step = std::max(tile.stage_bytes() / 48.0, area / (math == Math::F32 ? 2.5 : 20.0)) + 40;
-  return rounds * (steps * step + area / 6) + (splits > 1 ? 700 + 50 * splits : 0);
+/// In nanoseconds, for the first block on a multiprocessor and for each further one, which overlaps with it.
+struct TileCost {
+  double first_step, further_step;
+  double first_fixed, further_fixed;
+};
+
+// Fitted to chains of dependent float16 launches on an H100, over 80 shapes of transformers and ResNets. There, the
+// choice is on average 2% slower than the best one.
+constexpr std::array<TileCost, kTiles.size()> kCosts{{{981, 604, 3007, 2781},
+                                                      {620, 356, 2532, 1172},
+                                                      {271, 217, 2465, 974},
+                                                      {210, 111, 1679, 998},
+                                                      {126, 66, 1364, 462},
+                                                      {195, 133, 1863, 1094}}};
+constexpr double kClusterCost = 963;
+constexpr double kCostPerSplit = 97;
+constexpr double kWindowFactor = 1.37;
+/// How much of a last round that is not full the next kernel's early start hides.
+constexpr double kHiddenTail = 0.62;
+/// An estimate from the rates of FMA and of the tensor cores.
+constexpr double kFloat32Factor = 4;
+
+double estimated_time(size_t tile, double blocks_each, double steps, int splits) {
+  const TileCost& cost = kCosts.at(tile);
+  const double further = std::max(std::lerp(std::ceil(blocks_each), blocks_each, kHiddenTail) - 1, 0.0);
+  // Only a few blocks fit side by side. Beyond them, a step costs what its bytes take to come from L2.
+  constexpr double kBytesPerNanosecond = 80;
+  const double step = std::max(cost.first_step + further * cost.further_step,
+                               further * kTiles.at(tile).stage_bytes() / kBytesPerNanosecond);
+  const double merging = splits > 1 ? kClusterCost + kCostPerSplit * splits * (further + 1) : 0;
+  return cost.first_fixed + further * cost.further_fixed + steps * step + merging;
 }
 
 }  // namespace
@@ -33,7 +60,8 @@ GemmFunction gemm_function(Math math, size_t tile, bool windowed) {
   return gemm_function<Math::F32>(tile, windowed);
 }
 
-GemmConfig choose_config(const Context& context, Math math, const GemmArguments& arguments, int64_t batch) {
+GemmConfig choose_config(const Context& context, Math math, bool windowed, const GemmArguments& arguments,
+                         int64_t batch) {
   const int steps = ceil_div(arguments.row_bytes, kStepBytes);
   const int most_splits = context.code_capability >= 90 ? std::min(kMaxSplits, steps) : 1;
   GemmConfig best;
@@ -42,9 +70,11 @@ GemmConfig choose_config(const Context& context, Math math, const GemmArguments&
     const Tile& tile = kTiles.at(index);
     for (int splits = 1; splits <= most_splits && has_tile(math, index); splits *= 2) {
       const int64_t blocks = tile_count(arguments, tile, batch) * splits;
-      const double cycles = estimated_cycles(context, math, tile, blocks, ceil_div(steps, splits), splits);
-      if (cycles < least) best = {index, splits};
-      least = std::min(least, cycles);
+      const double work =
+          ceil_div(steps, splits) * (windowed ? kWindowFactor : 1) * (math == Math::F32 ? kFloat32Factor : 1);
+      const double time = estimated_time(index, static_cast<double>(blocks) / context.multiprocessors, work, splits);
+      if (time < least) best = {index, splits};
+      least = std::min(least, time);
     }
   }
   return best;

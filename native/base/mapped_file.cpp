@@ -30,6 +30,14 @@ class Descriptor {
   int number_;
 };
 
+std::pair<time_t, long> written_at(const struct stat& status) {
+#ifdef __APPLE__
+  return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
+#else
+  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+#endif
+}
+
 [[noreturn]] void fail_with_errno(const std::string& name) {
   const int code = errno;
   if (code == ENOENT || code == ENOTDIR) fail<ModelError>(name, " does not exist");
@@ -39,12 +47,20 @@ class Descriptor {
 
 }  // namespace
 
+struct MappedFile::Source {
+  explicit Source(const std::filesystem::path& path) : name(quote(path.native())), file(path) {}
+  std::string name;
+  Descriptor file;
+  struct stat status = {};
+};
+
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const std::string name = quote(path.native());
   if (path.native().find('\0') != std::string::npos) fail<ModelError>(name, " is not a path: it holds a NUL character");
 
-  const Descriptor file(path);
-  struct stat status = {};
+  source_ = std::make_unique<Source>(path);
+  const Descriptor& file = source_->file;
+  struct stat& status = source_->status;
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_with_errno(name);
   if (S_ISDIR(status.st_mode)) fail<ModelError>(name, " is a directory, not a file");
   if (!S_ISREG(status.st_mode)) fail<ModelError>(name, " is not a regular file");
@@ -53,6 +69,14 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   size_ = static_cast<size_t>(status.st_size);
   address_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address_ == MAP_FAILED) fail_with_errno(name);
+}
+
+void MappedFile::require_unchanged() const {
+  struct stat now = {};
+  if (fstat(source_->file.number(), &now) != 0) fail_with_errno(source_->name);
+  if (now.st_size != source_->status.st_size || written_at(now) != written_at(source_->status)) {
+    fail<ModelError>(source_->name, " has been overwritten since it was loaded; load it again");
+  }
 }
 
 MappedFile::~MappedFile() {

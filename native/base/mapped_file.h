@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 
 namespace hotgraph {
 
-/// A whole file, mapped for reading. The file must not change while this lives.
+/// A whole file, mapped for reading. Its bytes must not be read once the file has been overwritten.
 class MappedFile {
  public:
   /// Throws ModelError, with the path, if the file is missing, unreadable or not a regular file.
@@ -17,7 +18,12 @@ class MappedFile {
 
   std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(address_), size_}; }
 
+  /// Throws ModelError if the file has been written to since it was mapped. Replacing it by another does no harm.
+  void require_unchanged() const;
+
  private:
+  struct Source;
+  std::unique_ptr<Source> source_;
   void* address_ = nullptr;
   size_t size_ = 0;
 };

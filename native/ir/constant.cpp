@@ -60,7 +60,8 @@ std::shared_ptr<Constant> Constant::holding(HostTensor value, bool is_weight) {
   constant->type_ = static_cast<const TensorType&>(value);
   constant->is_weight_ = is_weight;
   if (is_uniform(value)) constant->uniform_ = load_scalar(value.data, value.dtype);
-  constant->value_ = std::move(value);
+  // A small one may go into the key of a warm run, which must not read the model's file.
+  constant->value_ = value.count() <= kSmall ? HostTensor::copy_of(value, value.data, value.strides) : std::move(value);
   return constant;
 }
 

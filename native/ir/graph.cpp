@@ -56,6 +56,11 @@ void Graph::follow_replacements(Value node) {
   for (Value& input : node->inputs) input = resolved(input);
 }
 
+void Graph::reorder(std::vector<Value> order) {
+  order_ = std::move(order);
+  for (size_t i = 0; i < order_.size(); ++i) order_[i]->index = static_cast<int>(i);
+}
+
 void Graph::sort() {
   constexpr int kUnseen = -1;
   for (Node& node : nodes_) {

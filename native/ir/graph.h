@@ -59,6 +59,8 @@ class Graph {
 
   /// Recomputes order(), `index` and `uses` from the outputs.
   void sort();
+  /// Puts the nodes of order() in another order that has each after its inputs.
+  void reorder(std::vector<Value> order);
   /// The nodes that the outputs need, each after its inputs, as of the last sort().
   const std::vector<Value>& order() const { return order_; }
 

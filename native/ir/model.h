@@ -49,6 +49,9 @@ class Model {
   /// Fit to print, and never empty.
   virtual std::string source_name(SourceId source) const = 0;
 
+  /// Throws ModelError if a file that tracing or source_name() would read has been overwritten.
+  virtual void require_unchanged() const {}
+
   /// The program that computes these entries of outputs() and no more. `fed` has an entry for each of inputs(), and is
   /// false only where the default is to be used.
   virtual Program program(std::span<const int> results, const std::vector<bool>& fed) const = 0;

@@ -13,6 +13,8 @@ namespace {
 using op::Activation;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+bool is_foldable(Value x) { return is_weight(x) && x->dtype == DType::F32; }
+
 /// A copy of a MatMul or Conv, to be changed and emitted in place of its only reader.
 struct Heavy {
   Op op;
@@ -31,9 +33,9 @@ struct Heavy {
   }
   Value& bias() { return inputs[op::kBias]; }
   bool has_residual() const { return inputs[op::kResidual] != nullptr; }
-  /// Nothing follows the bias, and any bias can be changed without work at run time.
+  /// Nothing follows the bias, and any bias can be changed without work at run time and without 16-bit rounding.
   bool is_affine() {
-    return epilogue().activation == Activation::None && !has_residual() && (bias() == nullptr || is_weight(bias()));
+    return epilogue().activation == Activation::None && !has_residual() && (bias() == nullptr || is_foldable(bias()));
   }
   Value emit(Builder& b) { return b.emit(op, inputs); }
 };
@@ -46,6 +48,12 @@ Value absorb_operand(Value node, ScalarOp op, Absorb absorb) {
     auto heavy = Heavy::read_by(node, x);
     return heavy ? absorb(*heavy, operand) : nullptr;
   });
+}
+
+/// Also keeps the positions that rotary embeddings multiply this way out of 16-bit floats.
+Value outer_product_as_map(Builder& b, Value node) {
+  const bool fits = node->is<op::MatMul>() && node->index >= 0 && node->inputs[op::kData]->shape[-1] == 1;
+  return fits ? b.mul(node->inputs[op::kData], node->inputs[op::kWeight]) : nullptr;
 }
 
 /// Regrouping the rows before the product instead of after it brings the product next to its reader.
@@ -68,20 +76,20 @@ Value absorb_factor(Builder& b, Value node) {
   const auto scaled = as_scaled(node);
   auto heavy = scaled ? Heavy::read_by(node, scaled->tensor) : std::nullopt;
   if (!heavy || !heavy->is_affine()) return nullptr;
-  if (heavy->bias() != nullptr) {
-    std::vector<Value> operands = node->inputs;
-    std::ranges::replace(operands, scaled->tensor, heavy->bias());
-    if (!std::ranges::all_of(operands, [](Value x) { return is_weight(x) && x->rank() <= 1; })) return nullptr;
-    heavy->bias() = b.emit(node->op, std::move(operands));
-  }
   heavy->epilogue().scale *= static_cast<float>(scaled->factor);
+  if (!std::isnormal(heavy->epilogue().scale)) return nullptr;
+  if (heavy->bias() != nullptr) {
+    Value number = node->inputs[node->inputs[0] == scaled->tensor ? 1 : 0];
+    if (!is_weight(number) || number->count() != 1) return nullptr;
+    heavy->bias() = b.map(operation_of(node), {heavy->bias(), b.reshape(number, {})});
+  }
   return heavy->emit(b);
 }
 
 Value fold_channel_factors(Builder& b, Value node) {
   return absorb_operand(node, ScalarOp::Mul, [&](Heavy& heavy, Value operand) -> Value {
     Value& weight = heavy.inputs[op::kWeight];
-    if (!heavy.is_affine() || !is_weight(weight) || !is_weight(operand)) return nullptr;
+    if (!heavy.is_affine() || !is_foldable(weight) || !is_weight(operand)) return nullptr;
     Value factors = as_vector_along(b, operand, node->shape, heavy.channel_axis);
     if (factors == nullptr) return nullptr;
     const int trailing_axes = holds<op::Conv>(heavy.op) ? weight->rank() - 1 : 0;
@@ -151,8 +159,8 @@ Value absorb_bound(Builder& b, Value node) {
 }  // namespace
 
 void fuse_epilogues(Builder& b) {
-  rewrite(b, {reshape_rows_first, absorb_factor, fold_channel_factors, absorb_bias, absorb_residual, absorb_activation,
-              absorb_bound});
+  rewrite(b, {outer_product_as_map, reshape_rows_first, absorb_factor, fold_channel_factors, absorb_bias,
+              absorb_residual, absorb_activation, absorb_bound});
 }
 
 }  // namespace hotgraph::passes

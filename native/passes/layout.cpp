@@ -74,6 +74,11 @@ class LayoutChooser {
     } else if (node.is<op::Attention>()) {
       for (size_t i = 0; i < 3; ++i)
         keep_if(node.inputs[i]->shape[-1] == 1 || node.inputs[i]->strides[-1] == 1, node.inputs[i]);
+    } else if (node.is<op::CachedAttention>()) {
+      for (size_t i = 0; i < 3; ++i) {
+        Value& x = node.inputs[i];
+        keep_if(is_row_major(x->shape.sub(1, 3), x->strides.sub(1, 3)), x);
+      }
     } else if (!node.is<op::Reduce>()) {
       for (Value& input : node.inputs) require_row_major(input);
     }

@@ -35,13 +35,19 @@ constexpr auto kPhases = std::to_array<Phase>({
     {"fuse", true, FloatTypes::Exact,
      [](Builder& b, const Target&) {
        fuse_epilogues(b);
+       fuse_linear_epilogues(b);
        merge_common_subexpressions(b.graph());
        merge_projections(b);
+       fuse_linear_prologues(b);
        fuse_maps(b.graph());
      }},
     {"precision", false, FloatTypes::Interchangeable,
      [](Builder& b, const Target& target) { choose_storage_types(b.graph(), target); }},
-    {"layout", false, FloatTypes::Interchangeable, [](Builder& b, const Target&) { choose_layouts(b.graph()); }},
+    {"layout", false, FloatTypes::Interchangeable,
+     [](Builder& b, const Target&) {
+       choose_layouts(b.graph());
+       order_for_memory(b.graph());
+     }},
 });
 
 }  // namespace

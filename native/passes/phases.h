@@ -13,9 +13,12 @@ void recognise_norms(Builder& b);
 void recognise_attention(Builder& b);
 void decompose(Builder& b, const Target& target);
 void fuse_epilogues(Builder& b);
+void fuse_linear_epilogues(Builder& b);
 void merge_projections(Builder& b);
+void fuse_linear_prologues(Builder& b);
 void fuse_maps(Graph& graph);
 void choose_storage_types(Graph& graph, const Target& target);
 void choose_layouts(Graph& graph);
+void order_for_memory(Graph& graph);
 
 }  // namespace hotgraph::passes

@@ -90,11 +90,16 @@ class StorageChooser {
       convert(node.inputs[op::kBias], vectors);
       Value& residual = node.inputs[op::kResidual];
       if (!is_half(compute)) convert(residual, compute);
-      const bool wide_residual = residual != nullptr && residual->dtype != compute;
-      node.dtype = narrows && (wanted.declared || (wide_residual && !wanted.heavy)) ? declared : compute;
+      // A bias that is computed, or a residual that is wide, may be a mask.
+      Value bias = node.inputs[op::kBias];
+      const bool wide_addend =
+          (residual != nullptr && residual->dtype != compute) || (bias != nullptr && !bias->is<op::Const>());
+      node.dtype = narrows && (wanted.declared || (wide_addend && !wanted.heavy)) ? declared : compute;
     } else if (node.is<op::Pool>()) {
       if (!narrows) convert(node.inputs[0], compute);
       node.dtype = node.inputs[0]->dtype;
+    } else if (node.is<op::Lookup, op::Linear, op::CachedAttention>()) {
+      return;  // Their types are fixed.
     } else if (node.is<op::Gather, op::Scan, op::Scatter>()) {
       if (node.is<op::Scan, op::Scatter>()) convert(node.inputs[0], declared);
       if (node.is<op::Scatter>()) convert(node.inputs[2], declared);

@@ -15,29 +15,50 @@ constexpr size_t kMaxSiblings = 4;
 constexpr int64_t kColumnMultiple = 8;
 
 bool is_projection(Value node) {
-  if (!node->is<op::MatMul>()) return false;
+  if (!node->is<op::MatMul, op::Linear>()) return false;
+  const bool one_matrix = node->is<op::Linear>()
+                              ? node->inputs.size() == op::Linear::kFirstPart + 1
+                              : is_weight(node->inputs[op::kWeight]) && node->inputs[op::kWeight]->rank() == 2;
   Value bias = node->inputs[op::kBias];
-  return is_weight(node->inputs[op::kWeight]) && node->inputs[op::kWeight]->rank() == 2 &&
-         (bias == nullptr || is_weight(bias)) && node->inputs[op::kResidual] == nullptr &&
+  return one_matrix && (bias == nullptr || is_weight(bias)) && node->inputs[op::kResidual] == nullptr &&
          node->shape[-1] % kColumnMultiple == 0;
 }
 
-void merge(Builder& b, const std::vector<Value>& siblings) {
-  std::vector<Value> weights;
-  std::vector<Value> biases;
-  const bool any_bias = std::ranges::any_of(siblings, [](Value node) { return node->inputs[op::kBias] != nullptr; });
-  for (Value node : siblings) {
-    weights.push_back(node->inputs[op::kWeight]);
-    Value bias = node->inputs[op::kBias];
-    if (any_bias && bias == nullptr) {
-      bias = b.folded([&] { return b.broadcast(b.scalar(0.0, node->dtype), {node->shape[-1]}); });
+Value merged_bias(Builder& b, const std::vector<Value>& siblings) {
+  if (std::ranges::all_of(siblings, [](Value node) { return node->inputs[op::kBias] == nullptr; })) return nullptr;
+  return b.folded([&] {
+    std::vector<Value> biases;
+    for (Value node : siblings) {
+      Value bias = node->inputs[op::kBias];
+      biases.push_back(bias != nullptr ? bias : b.broadcast(b.scalar(0.0, node->dtype), {node->shape[-1]}));
     }
-    biases.push_back(bias);
-  }
+    return b.concat(biases, 0);
+  });
+}
+
+/// A MatMul's weights are joined. A Linear's stay apart, each in its own format.
+Value merged_product(Builder& b, const std::vector<Value>& siblings) {
   Graph::follow_replacements(siblings[0]);
-  Value weight = b.folded([&] { return b.concat(weights, -1); });
-  Value bias = any_bias ? b.folded([&] { return b.concat(biases, 0); }) : nullptr;
-  Value merged = b.emit(siblings[0]->op, {siblings[0]->inputs[op::kData], weight, bias, nullptr});
+  std::vector<Value> inputs{siblings[0]->inputs[op::kData], nullptr, merged_bias(b, siblings), nullptr};
+  if (siblings[0]->is<op::Linear>()) {
+    op::Linear linear;
+    for (size_t i = 0; i < siblings.size(); ++i) {
+      linear.formats.at(i) = siblings[i]->as<op::Linear>()->formats[0];
+      inputs.push_back(siblings[i]->inputs.back());
+    }
+    return b.emit(linear, std::move(inputs));
+  }
+  std::vector<Value> weights;
+  weights.reserve(siblings.size());
+  for (Value node : siblings) weights.push_back(node->inputs[op::kWeight]);
+  inputs[op::kWeight] = b.folded([&] { return b.concat(weights, -1); });
+  return b.emit(siblings[0]->op, std::move(inputs));
+}
+
+void merge(Builder& b, const std::vector<Value>& siblings) {
+  if (siblings.size() < 2 || siblings.size() > (siblings[0]->is<op::Linear>() ? op::Linear::kMaxParts : kMaxSiblings))
+    return;
+  Value merged = merged_product(b, siblings);
   int64_t start = 0;
   for (Value node : siblings) {
     b.graph().replace(node, b.slice(merged, -1, start, node->shape[-1]));
@@ -53,7 +74,9 @@ void merge_projections(Builder& b) {
   std::vector<bool> needs_dense(graph.order().size());
   for (Value output : graph.outputs) needs_dense[storage_of(output)->index] = true;
   for (Value node : graph.order()) {
-    if (is_view(node->op) || node->is<op::Attention, op::Map, op::MatMul, op::Concat, op::Reduce>()) continue;
+    if (is_view(node->op) ||
+        node->is<op::Attention, op::CachedAttention, op::Map, op::MatMul, op::Concat, op::Reduce>())
+      continue;
     for (Value input : node->inputs) {
       if (input != nullptr) needs_dense[storage_of(input)->index] = true;
     }
@@ -64,15 +87,13 @@ void merge_projections(Builder& b) {
   for (Value node : graph.order()) {
     if (!is_projection(node) || needs_dense[node->index]) continue;
     std::string key;
-    append_key(key, node->op);
+    if (node->is<op::MatMul>()) append_key(key, node->op);
     add_to_key(key, node->inputs[op::kData]);
     const auto [entry, is_new] = group_of.try_emplace(key, groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(node);
   }
-  for (const auto& siblings : groups) {
-    if (siblings.size() > 1 && siblings.size() <= kMaxSiblings) merge(b, siblings);
-  }
+  for (const auto& siblings : groups) merge(b, siblings);
   graph.sort();
 }
 

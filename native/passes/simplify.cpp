@@ -129,10 +129,23 @@ Value gather_one_as_slice(Builder& b, Value node) {
   return b.broadcast(b.reshape(b.slice(node->inputs[0], gather->axis, start, 1), once), node->shape);
 }
 
-/// Also keeps the positions that rotary embeddings multiply this way out of 16-bit floats.
-Value outer_product_as_map(Builder& b, Value node) {
-  const bool fits = node->is<op::MatMul>() && node->inputs[op::kData]->shape[-1] == 1;
-  return fits ? b.mul(node->inputs[op::kData], node->inputs[op::kWeight]) : nullptr;
+/// Zeros joined to the ends of a spatial axis, which is how Pad is lowered, become the convolution's own padding.
+Value absorb_zero_padding(Builder& b, Value node) {
+  if (!node->is<op::Conv>()) return nullptr;
+  const auto* concat = node->inputs[op::kData]->as<op::Concat>();
+  if (concat == nullptr || concat->axis < 2) return nullptr;
+  op::Conv conv = *node->as<op::Conv>();
+  std::vector<Value> inputs = node->inputs;
+  Value& image = inputs[op::kData] = nullptr;
+  for (Value part : node->inputs[op::kData]->inputs) {
+    if (uniform_value(part) == 0.0) {
+      (image == nullptr ? conv.window.pad_before : conv.window.pad_after)[concat->axis - 2] +=
+          part->shape[concat->axis];
+    } else if (std::exchange(image, part) != nullptr) {
+      return nullptr;
+    }
+  }
+  return image != nullptr ? b.emit(conv, std::move(inputs)) : nullptr;
 }
 
 }  // namespace
@@ -140,7 +153,7 @@ Value outer_product_as_map(Builder& b, Value node) {
 void simplify(Builder& b) {
   rewrite(
       b, {shrink_uniform_constant, rebuild, drop_neutral_operand, choose_known_side, expand_small_power, divide_by_root,
-          broadcast_after_map, collapse_to_permute, slice_the_part, gather_one_as_slice, outer_product_as_map});
+          broadcast_after_map, collapse_to_permute, slice_the_part, gather_one_as_slice, absorb_zero_padding});
 }
 
 void merge_common_subexpressions(Graph& graph) {

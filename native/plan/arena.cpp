@@ -1,5 +1,5 @@
 // The best placement is NP-hard. Placing blocks one by one, each in the tightest gap among those that it meets, nearly
-// always reaches the lower bound in one of a few orders, so they are tried until one does.
+// always reaches the lower bound in one of a few orders, so they are tried until one is within 2% of it.
 
 #include "plan/arena.h"
 
@@ -16,18 +16,19 @@ namespace {
 ArenaLayout place_in_order(std::span<const Lifetime> blocks, const std::vector<size_t>& order, size_t steps,
                            size_t ceiling) {
   ArenaLayout layout{std::vector<size_t>(blocks.size())};
-  std::vector<std::vector<size_t>> placed_at(steps);
+  std::vector<std::vector<size_t>> live_at(steps);
+  std::vector<std::vector<size_t>> starting_at(steps);
   std::vector<std::pair<size_t, size_t>> taken;
   for (const size_t i : order) {
     const Lifetime& block = blocks[i];
     taken.clear();
     for (int step = block.first; step <= block.last; ++step) {
-      for (const size_t other : placed_at[step]) {
-        if (step != std::max(block.first, blocks[other].first)) continue;
+      for (const size_t other : step == block.first ? live_at[step] : starting_at[step]) {
         taken.emplace_back(layout.offsets[other], layout.offsets[other] + blocks[other].bytes);
       }
-      placed_at[step].push_back(i);
+      live_at[step].push_back(i);
     }
+    starting_at[block.first].push_back(i);
     std::ranges::sort(taken);
 
     size_t free_from = 0;
@@ -66,7 +67,7 @@ ArenaLayout place_in_arena(std::span<const Lifetime> blocks) {
   std::vector<size_t> order(blocks.size());
   const auto attempt = [&](auto priority) {
     for (const size_t ceiling : {size_t{0}, peak}) {
-      if (best.bytes == peak) return;
+      if (best.bytes <= peak + peak / 50) return;
       std::iota(order.begin(), order.end(), 0);
       std::ranges::stable_sort(order, std::ranges::greater{}, priority);
       ArenaLayout layout = place_in_order(blocks, order, live.size(), ceiling);

@@ -30,8 +30,13 @@ class Bound {
       keep(engine->run(*program_, inputs_, false).device_results());
       return;
     }
+    const bool shared = !runtime_.is_host() &&
+                        (std::ranges::any_of(outputs_, [](const Tensor& x) { return x.block->is_shared(); }) ||
+                         std::ranges::any_of(inputs_, [](const auto& input) { return input && is_shared(*input); }));
+    if (shared) runtime_.stream().follow(kDefaultStream);
     for (const auto& [copy, source] : staged_) copy.assign(source);
     linked_->replay();
+    if (shared) runtime_.stream().precede(kDefaultStream);
     ++runtime_.counters().replays;
     if (host_stream_) runtime_.wait(*host_stream_);
   }

@@ -41,6 +41,7 @@ ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, s
 
 void Compiler::build(Builder& builder, const Program& program, const Segment& segment,
                      std::span<const Parameter> parameters, std::string_view last_phase, Executable& executable) {
+  model_.require_unchanged();
   std::vector<Value> arguments(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
@@ -73,7 +74,8 @@ void Compiler::build(Builder& builder, const Program& program, const Segment& se
   run_passes(builder, target, last_phase);
 }
 
-ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
+ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters,
+                                const Progress& progress) {
   auto executable = std::make_shared<Executable>();
   Graph graph;
   Builder builder(graph, folder_);
@@ -89,8 +91,20 @@ ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, 
   for (Step& step : executable->plan.steps) {
     if (step.index_inputs) step.site = runtime_->site(describe_site(step, input_registers));
   }
-  executable->constants = weights_.make_resident(executable->plan.constants);
+  executable->constants = weights_.make_resident(executable->plan.constants, progress);
   return executable;
+}
+
+PlanInfo Compiler::explain(const Executable& executable) const {
+  model_.require_unchanged();
+  const Plan& plan = executable.plan;
+  PlanInfo info{{}, plan.arena_bytes, plan.peak_live_bytes};
+  for (const Step& step : plan.steps) {
+    StepInfo& line =
+        info.steps.emplace_back(StepInfo{step.op, step.kernel->name, runtime_->device(), cat(step.type), {}});
+    for (const SourceId source : step.sources) line.sources.push_back(model_.source_name(source));
+  }
+  return info;
 }
 
 std::string Compiler::print_after(std::string_view phase, const Program& program, const Segment& segment,

@@ -45,7 +45,9 @@ class Compiler {
 
   /// `program` must live as long as the compiler.
   ExecutablePtr cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters);
-  ExecutablePtr compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters);
+  ExecutablePtr compile(const Program& program, const Segment& segment, std::span<const Parameter> parameters,
+                        const Progress& progress = {});
+  PlanInfo explain(const Executable& executable) const;
   std::string print_after(std::string_view phase, const Program& program, const Segment& segment,
                           std::span<const Parameter> parameters);
 

@@ -25,6 +25,7 @@ const Data& Execution::result(int reg) const {
 
 std::vector<HostTensor> Execution::read(std::span<const Data* const> sources) const {
   std::vector<HostTensor> values;
+  Stream& stream = apart_ != nullptr ? *apart_ : runtime_.stream();
   bool queued = false;
   for (const Data* source : sources) {
     const auto* tensor = std::get_if<Tensor>(source);
@@ -33,11 +34,11 @@ std::vector<HostTensor> Execution::read(std::span<const Data* const> sources) co
     } else if (runtime_.is_host()) {
       values.push_back({*tensor, tensor->strides, tensor->address().as<std::byte>(), tensor->block});
     } else {
-      tensor->queue_download(values.emplace_back(HostTensor::allocate(*tensor)).data);
+      tensor->queue_download(values.emplace_back(HostTensor::allocate(*tensor)).data, stream);
       queued = true;
     }
   }
-  if (queued) runtime_.wait(runtime_.stream());
+  if (queued) runtime_.wait(stream);
   return values;
 }
 
@@ -84,7 +85,7 @@ std::vector<const Data*> Execution::operands(const Segment& segment, std::span<c
   return operands;
 }
 
-void Execution::run(const Segment& segment, Lane& lane, bool to_host) {
+void Execution::run(const Segment& segment, Lane& lane) {
   const std::vector<Parameter> known = parameters(segment);
   const ExecutablePtr executable = plan(segment, known);
   const std::vector<const Data*> sources = operands(segment, known);
@@ -95,12 +96,34 @@ void Execution::run(const Segment& segment, Lane& lane, bool to_host) {
       if (output) computed_[segment.outputs[i] - inputs_.size()] = outputs[*output];
     }
   };
-  const auto on_host = [](const Data* source) { return std::holds_alternative<HostTensor>(*source); };
-  if (to_host && !runtime_.is_host() && std::ranges::all_of(sources, on_host)) {
+  if (apart_ == nullptr) {
+    store(lane.enqueue(executable, sources));
+  } else if (program_.segments.size() == 1) {
     store(lane.round_trip(executable, sources));
   } else {
-    store(lane.enqueue(executable, sources));
+    store(lane.enqueue_apart(executable, sources));
   }
+}
+
+// A run between host arrays shares nothing with other runs, so it takes the lane's stream, where it can overlap with
+// them and where no other thread's wait can take its fault.
+void Execution::run_to_host(Lane& lane) {
+  const auto on_device = [](const std::optional<Data>& input) {
+    return input && std::holds_alternative<Tensor>(*input);
+  };
+  if (!runtime_.is_host() && std::ranges::none_of(inputs_, on_device)) apart_ = &lane.stream();
+  try {
+    for (const Segment& segment : program_.segments) run(segment, lane);
+    fetch_results();
+  } catch (...) {
+    if (apart_ != nullptr) apart_->wait();  // Its tensors are about to be freed.
+    throw;
+  }
+}
+
+void Execution::fetch_results() {
+  const std::vector<HostTensor> values = host_results();
+  for (size_t i = 0; i < values.size(); ++i) computed_[program_.results[i] - inputs_.size()] = values[i];
 }
 
 std::vector<Tensor> Execution::device_results() const {

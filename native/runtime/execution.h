@@ -16,12 +16,15 @@ class Execution {
   ExecutablePtr plan(const Segment& segment, std::span<const Parameter> parameters);
   /// The tensors that the segment's plan takes, in its order.
   std::vector<const Data*> operands(const Segment& segment, std::span<const Parameter> parameters) const;
-  /// Plans and queues the segment. With `to_host`, it may wait and leave its results in host memory.
-  void run(const Segment& segment, Lane& lane, bool to_host);
+  /// Plans and queues the segment.
+  void run(const Segment& segment, Lane& lane);
+  /// Runs every segment, waits, and leaves the results in host memory.
+  void run_to_host(Lane& lane);
 
   std::vector<Tensor> device_results() const;
   std::vector<HostTensor> host_results() const;
   const std::vector<ExecutablePtr>& plans() const { return plans_; }
+  const Program& program() const { return program_; }
   const Inputs& inputs() const { return inputs_; }
 
  private:
@@ -29,7 +32,11 @@ class Execution {
   const Data& result(int reg) const;
   std::vector<HostTensor> read(std::span<const Data* const> sources) const;
 
+  void fetch_results();
+
   Runtime& runtime_;
+  /// The lane's own stream, for a run that keeps apart from the runtime's.
+  Stream* apart_ = nullptr;
   const Model& model_;
   Compiler& compiler_;
   const Program& program_;

@@ -39,6 +39,11 @@ void check_type(const TensorInfo& info, const TensorType& given) {
   if (!fits) fail<InputError>("input ", quote(info.name), ": expected ", declared_type(info), ", given ", given);
 }
 
+int64_t usual_size(int axis, size_t rank) {
+  if (rank == 4) return Shape{1, 3, 224, 224}[axis];
+  return axis == 0 ? 1 : 128;
+}
+
 Data data_of(const Feed& feed, const TensorInfo& info, const Runtime& runtime) {
   if (const auto* view = std::get_if<TensorView>(&feed.value)) {
     if (view->shape.size() <= kMaxRank) return borrow(*view);
@@ -84,8 +89,13 @@ std::vector<int> match_outputs(const Model& model, std::span<const std::string> 
 }
 
 Inputs zero_inputs(const Model& model, const Shapes& shapes) {
-  constexpr int64_t kOpenSize = 32;  // Leaves room for five halvings of an image.
-  for (const auto& [name, shape] : shapes) position_of(name, model.inputs(), "input");
+  std::map<Dimension, int64_t> named;
+  for (const auto& [name, shape] : shapes) {
+    const TensorInfo& info = model.inputs()[position_of(name, model.inputs(), "input")];
+    for (size_t axis = 0; info.shape && axis < std::min(shape.size(), info.shape->size()); ++axis) {
+      if (std::holds_alternative<std::string>((*info.shape)[axis])) named.emplace((*info.shape)[axis], shape[axis]);
+    }
+  }
   HostTensor zero = HostTensor::allocate({DType::I64, {}});
   *zero.as<int64_t>() = 0;
 
@@ -102,7 +112,11 @@ Inputs zero_inputs(const Model& model, const Shapes& shapes) {
     } else {
       for (const Dimension& dimension : *info.shape) {
         const auto* size = std::get_if<int64_t>(&dimension);
-        type.shape.push_back(size != nullptr ? *size : type.shape.empty() ? 1 : kOpenSize);
+        const int64_t usual = usual_size(type.rank(), info.shape->size());
+        const bool has_name = std::holds_alternative<std::string>(dimension);
+        type.shape.push_back(size != nullptr ? *size
+                             : has_name      ? named.try_emplace(dimension, usual).first->second
+                                             : usual);
       }
     }
     type.count();

@@ -16,8 +16,7 @@ Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const F
 /// The positions of these outputs, or of all of them if none is named. Throws InputError.
 std::vector<int> match_outputs(const Model& model, std::span<const std::string> names);
 
-/// Inputs that are all zeros and take no memory. Those not in `shapes` have their declared shape, with 1 for an open
-/// first axis and 32 for any other.
+/// Inputs that are all zeros and take no memory. Those not in `shapes` are sized as GraphSession::explain() says.
 Inputs zero_inputs(const Model& model, const Shapes& shapes);
 
 bool has_fixed_shapes(const Model& model);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <thread>
 
+#include "hotgraph/error.h"
 #include "runtime/checks.h"
 
 namespace hotgraph::detail {
@@ -19,6 +20,11 @@ const TensorType& type_of(const Data& data) {
   return std::visit([](const TensorType& type) -> const TensorType& { return type; }, data);
 }
 
+bool is_shared(const Data& data) {
+  const auto* tensor = std::get_if<Tensor>(&data);
+  return tensor != nullptr && tensor->block->is_shared();
+}
+
 Lane::Lane(std::shared_ptr<Runtime> runtime, bool checks)
     : runtime_(std::move(runtime)), checks_(checks), stream_(runtime_->backend().make_stream()) {}
 
@@ -26,8 +32,15 @@ void Lane::reserve(std::shared_ptr<Block>& block, size_t bytes) {
   if (block && block->bytes() >= bytes) return;
   own_links_.clear();
   shared_links_.clear();
+  if (block && !runtime_->is_host()) runtime_->wait(*stream_);
+  // Inputs that have grown tend to grow again, and each new block costs a wait and all the links.
+  const size_t roomy = block ? block->bytes() + block->bytes() / 4 : 0;
   block.reset();
-  block = runtime_->allocate(bytes, Use::Arena);
+  try {
+    block = runtime_->allocate(std::max(bytes, roomy), Use::Arena);
+  } catch (const OutOfMemoryError&) {
+    block = runtime_->allocate(bytes, Use::Arena);
+  }
 }
 
 void Lane::launch(const Plan& plan, Stream& stream) {
@@ -66,7 +79,7 @@ std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<co
   return outputs;
 }
 
-Lane::Ports Lane::prepare_ports(const Executable& executable) {
+Lane::Ports Lane::prepare_ports(const Plan& plan, std::span<const TensorType> inputs) {
   Ports ports;
   const auto add = [&](std::vector<Address>& list, std::span<const TensorType> types) {
     for (const TensorType& type : types) {
@@ -74,10 +87,10 @@ Lane::Ports Lane::prepare_ports(const Executable& executable) {
       ports.bytes = list.back().offset + type.bytes();
     }
   };
-  add(ports.inputs, executable.inputs);
+  add(ports.inputs, inputs);
   ports.input_bytes = ports.bytes;
-  add(ports.outputs, executable.plan.outputs);
-  reserve(arena_, executable.plan.arena_bytes);
+  add(ports.outputs, plan.outputs);
+  reserve(arena_, plan.arena_bytes);
   reserve(ports_, ports.bytes);
   for (auto* list : {&ports.inputs, &ports.outputs}) {
     for (Address& address : *list) address = ports_->address(address.offset);
@@ -103,25 +116,57 @@ void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& s
 
 std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
   if (runtime_->is_host()) return run_on_host(*executable, inputs);
-  const Ports ports = prepare_ports(*executable);
-  const auto port = [&](const TensorType& type, Address address) {
-    return Tensor{type, row_major(type.shape), ports_, address.offset};
-  };
-  behind_ = true;
+  const Ports ports = prepare_ports(executable->plan, executable->inputs);
+  const bool shared = std::ranges::any_of(inputs, [](const Data* input) { return is_shared(*input); });
+  if (shared) runtime_->stream().follow(kDefaultStream);
   for (size_t i = 0; i < inputs.size(); ++i) {
     std::visit([&](const auto& input) { port(input, ports.inputs[i]).assign(input); }, *inputs[i]);
   }
+  if (shared) runtime_->stream().precede(kDefaultStream);
+  std::vector<Tensor> outputs = queue(executable, ports);
+  for (Tensor& output : outputs) output = output.clone();
+  return outputs;
+}
+
+std::vector<Tensor> Lane::enqueue_apart(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
+  const Ports ports = prepare_ports(executable->plan, executable->inputs);
+  std::vector<Tensor> outputs;
+  outputs.reserve(ports.outputs.size());
+  for (const TensorType& type : executable->plan.outputs) outputs.push_back(Tensor::allocate(*runtime_, type));
+  // Work on the runtime's stream may still use the blocks that the outputs have just been given.
+  stream_->follow(runtime_->stream().handle());
+  behind_ = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto* tensor = std::get_if<Tensor>(inputs[i])) {
+      stream_->copy(ports.inputs[i], tensor->address(), tensor->bytes());
+    } else {
+      const HostTensor host = std::get<HostTensor>(*inputs[i]).dense();
+      stream_->upload(ports.inputs[i], host.data, host.bytes());
+    }
+  }
+  submit(executable, ports, *stream_, own_links_);
+  for (size_t i = 0; i < outputs.size(); ++i) stream_->copy(outputs[i].address(), ports.outputs[i], outputs[i].bytes());
+  return outputs;
+}
+
+std::vector<Tensor> Lane::run_on_state(const ExecutablePtr& executable, std::span<const Address> state) {
+  Ports ports = prepare_ports(executable->plan, {});
+  ports.inputs.assign(state.begin(), state.end());
+  return queue(executable, ports);
+}
+
+std::vector<Tensor> Lane::queue(const ExecutablePtr& executable, const Ports& ports) {
+  behind_ = true;
   submit(executable, ports, runtime_->stream(), shared_links_);
   std::vector<Tensor> outputs;
   outputs.reserve(ports.outputs.size());
-  for (size_t i = 0; i < ports.outputs.size(); ++i) {
-    outputs.push_back(port(executable->plan.outputs[i], ports.outputs[i]).clone());
-  }
+  for (size_t i = 0; i < ports.outputs.size(); ++i)
+    outputs.push_back(port(executable->plan.outputs[i], ports.outputs[i]));
   return outputs;
 }
 
 std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
-  const Ports ports = prepare_ports(*executable);
+  const Ports ports = prepare_ports(executable->plan, executable->inputs);
   if (!staging_ || staging_->bytes() < ports.bytes) {
     staging_.reset();
     staging_ = runtime_->backend().allocate(std::bit_ceil(std::max(ports.bytes, kLeastStagingBytes)), Memory::Staging);

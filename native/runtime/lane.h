@@ -12,6 +12,7 @@ namespace hotgraph::detail {
 /// A tensor on either side of the bus.
 using Data = std::variant<HostTensor, Tensor>;
 const TensorType& type_of(const Data& data);
+bool is_shared(const Data& data);
 
 /// What one run at a time needs beyond its plan: a stream, an arena, staging memory, and the plans linked to them.
 ///
@@ -24,6 +25,13 @@ class Lane {
   std::vector<Tensor> enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs);
   /// On a GPU, runs a plan from host memory to host memory on the lane's own stream, beside other lanes.
   std::vector<HostTensor> round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+
+  /// The same for a segment of a longer run, whose tensors must stay alive until stream() has been waited for.
+  std::vector<Tensor> enqueue_apart(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+  Stream& stream() const { return *stream_; }
+  /// Queues a plan whose inputs are state, at the same addresses in each of its runs. The results lie in the ports,
+  /// so the next run overwrites them.
+  std::vector<Tensor> run_on_state(const ExecutablePtr& executable, std::span<const Address> state);
 
  private:
   struct Ports {
@@ -39,8 +47,12 @@ class Lane {
 
   std::vector<Tensor> run_on_host(const Executable& executable, std::span<const Data* const> inputs);
   void reserve(std::shared_ptr<Block>& block, size_t bytes);
-  Ports prepare_ports(const Executable& executable);
+  Ports prepare_ports(const Plan& plan, std::span<const TensorType> inputs);
+  Tensor port(const TensorType& type, Address address) const {
+    return {type, row_major(type.shape), ports_, address.offset};
+  }
   void submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links);
+  std::vector<Tensor> queue(const ExecutablePtr& executable, const Ports& ports);
   void launch(const Plan& plan, Stream& stream);
 
   std::shared_ptr<Runtime> runtime_;

@@ -9,8 +9,6 @@ namespace hotgraph {
 namespace detail {
 namespace {
 
-/// DLPack's number for CUDA's legacy default stream.
-constexpr uintptr_t kDefaultStream = 1;
 /// Steps that cannot fault have site 1.
 constexpr uint32_t kFirstSite = 2;
 

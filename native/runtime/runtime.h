@@ -13,6 +13,9 @@ namespace hotgraph::detail {
 
 class Runtime;
 
+/// DLPack's number for CUDA's legacy default stream, which is where PyTorch and CuPy work unless told otherwise.
+inline constexpr uintptr_t kDefaultStream = 1;
+
 /// Device memory that tensors, plans and lanes share. It keeps its runtime alive.
 class Block {
  public:
@@ -28,6 +31,8 @@ class Block {
   size_t bytes() const { return buffer_->bytes(); }
   /// Notes that work on another stream may read it.
   void lend(uintptr_t stream);
+  /// Another library may use it at any time, so runs that touch it take their turn on the default stream.
+  bool is_shared() const { return !use_ || lent_to_default_stream_; }
 
  private:
   std::shared_ptr<Runtime> runtime_;

@@ -7,15 +7,6 @@ namespace hotgraph {
 namespace detail {
 namespace {
 
-PlanInfo describe(const Plan& plan, const Model& model, const std::string& device) {
-  PlanInfo info{{}, plan.arena_bytes, plan.peak_live_bytes};
-  for (const Step& step : plan.steps) {
-    StepInfo& line = info.steps.emplace_back(StepInfo{step.op, step.kernel->name, device, cat(step.type), {}});
-    for (const SourceId source : step.sources) line.sources.push_back(model.source_name(source));
-  }
-  return info;
-}
-
 Execution run(Session& session, Engine& engine, std::span<const Feed> feeds, std::span<const std::string> outputs,
               bool to_host) {
   Inputs inputs = match_feeds(engine.model(), *session.runtime, feeds);
@@ -69,8 +60,11 @@ const Program& Engine::program(std::span<const int> results, const Inputs& input
 Execution Engine::run(const Program& program, Inputs inputs, bool to_host) {
   Execution execution = start(program, std::move(inputs));
   const LanePool::Loan lane = lanes_.borrow();
-  for (const Segment& segment : program.segments)
-    execution.run(segment, *lane, to_host && program.segments.size() == 1);
+  if (to_host) {
+    execution.run_to_host(*lane);
+  } else {
+    for (const Segment& segment : program.segments) execution.run(segment, *lane);
+  }
   remember(execution);
   return execution;
 }
@@ -78,6 +72,7 @@ Execution Engine::run(const Program& program, Inputs inputs, bool to_host) {
 void Engine::remember(const Execution& execution) {
   const std::scoped_lock lock(mutex_);
   if (last_plans_ == execution.plans()) return;
+  last_run_was_whole_ = execution.program().results.size() >= model_->outputs().size();
   last_plans_ = execution.plans();
   last_shapes_.clear();
   for (size_t i = 0; i < execution.inputs().size(); ++i) {
@@ -88,21 +83,21 @@ void Engine::remember(const Execution& execution) {
 
 std::vector<ExecutablePtr> Engine::last_plans() {
   const std::scoped_lock lock(mutex_);
-  return last_plans_;
+  return last_run_was_whole_ ? last_plans_ : std::vector<ExecutablePtr>{};
 }
 
 void Engine::rehearse(const Shapes& shapes, const Visitor& visit) {
   Shapes wanted = shapes;
   {
     const std::scoped_lock lock(mutex_);
-    wanted.insert(last_shapes_.begin(), last_shapes_.end());
+    if (shapes.empty()) wanted = last_shapes_;
   }
   Inputs inputs = zero_inputs(*model_, wanted);
   const Program& all = program(match_outputs(*model_, {}), inputs);
   Execution execution = start(all, std::move(inputs));
   for (const Segment& segment : all.segments) {
     visit(execution, all, segment, execution.parameters(segment));
-    if (&segment != &all.segments.back()) execution.run(segment, *lanes_.borrow(), false);
+    if (&segment != &all.segments.back()) execution.run(segment, *lanes_.borrow());
   }
 }
 
@@ -140,8 +135,7 @@ std::vector<HostArray> GraphSession::run(std::span<const Feed> feeds, std::span<
   const auto engine = impl_->engine();
   std::vector<HostArray> arrays;
   for (const HostTensor& result : detail::run(*impl_, *engine, feeds, outputs, true).host_results()) {
-    arrays.push_back(
-        {{result.data, result.dtype, result.shape.vector(), {}}, std::const_pointer_cast<void>(result.owner)});
+    arrays.push_back(detail::to_array(result));
   }
   return arrays;
 }
@@ -166,8 +160,7 @@ std::vector<PlanInfo> GraphSession::explain(const Shapes& shapes) const {
   }
   std::vector<PlanInfo> infos;
   infos.reserve(plans.size());
-  for (const auto& plan : plans)
-    infos.push_back(detail::describe(plan->plan, engine->model(), impl_->runtime->device()));
+  for (const auto& plan : plans) infos.push_back(engine->compiler().explain(*plan));
   return infos;
 }
 

@@ -26,6 +26,7 @@ class Engine {
   void rehearse(const Shapes& shapes, const Visitor& visit);
   /// Notes the shapes and plans of a run, for explain().
   void remember(const Execution& execution);
+  /// None if that run computed only some of the outputs.
   std::vector<ExecutablePtr> last_plans();
 
  private:
@@ -40,6 +41,7 @@ class Engine {
   std::map<std::pair<std::vector<int>, std::vector<bool>>, Program> programs_;
   std::vector<ExecutablePtr> last_plans_;
   Shapes last_shapes_;
+  bool last_run_was_whole_ = false;
 };
 
 /// What a GraphSession is a handle to.

@@ -75,8 +75,8 @@ void Tensor::assign(const HostTensor& source) const {
   }
 }
 
-void Tensor::queue_download(void* destination) const {
-  if (count() > 0) runtime().stream().download(destination, (is_dense() ? *this : clone()).address(), bytes());
+void Tensor::queue_download(void* destination, Stream& stream) const {
+  if (count() > 0) stream.download(destination, (is_dense() ? *this : clone()).address(), bytes());
 }
 
 HostTensor borrow(const TensorView& view) {
@@ -90,6 +90,10 @@ HostTensor borrow(const TensorView& view) {
 }
 
 bool is_aligned(const HostTensor& tensor) { return bits_of(tensor.data) % size_of(tensor.dtype) == 0; }
+
+HostArray to_array(const HostTensor& dense) {
+  return {{dense.data, dense.dtype, dense.shape.vector(), {}}, std::const_pointer_cast<void>(dense.owner)};
+}
 
 GpuTensor to_handle(Tensor tensor) {
   return Access::handle<GpuTensor>(std::make_shared<const Tensor>(std::move(tensor)));

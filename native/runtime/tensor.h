@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/host_tensor.h"
+#include "hotgraph/session.h"
 #include "runtime/runtime.h"
 
 namespace hotgraph::detail {
@@ -24,8 +25,9 @@ struct Tensor : TensorType {
   Tensor clone() const;
   void assign(const Tensor& source) const;
   void assign(const HostTensor& source) const;
-  /// Row-major. The destination is filled by the next wait.
-  void queue_download(void* destination) const;
+  /// Row-major. The destination is filled by the next wait. Only a dense tensor may take another stream.
+  void queue_download(void* destination, Stream& stream) const;
+  void queue_download(void* destination) const { queue_download(destination, runtime().stream()); }
 };
 
 /// The caller's memory, which may be unaligned, and which the result does not keep alive.
@@ -33,5 +35,6 @@ HostTensor borrow(const TensorView& view);
 bool is_aligned(const HostTensor& tensor);
 
 GpuTensor to_handle(Tensor tensor);
+HostArray to_array(const HostTensor& dense);
 
 }  // namespace hotgraph::detail

@@ -4,13 +4,18 @@
 
 namespace hotgraph::detail {
 
-ResidentConstants WeightStore::make_resident(std::span<const ConstantUse> constants) {
+ResidentConstants WeightStore::make_resident(std::span<const ConstantUse> constants, const Progress& progress) {
   ResidentConstants resident{std::vector<Address>(constants.size()), {}};
   std::vector<size_t> literals;
   size_t literal_bytes = 0;
+  size_t done = 0;
+  size_t total = 0;
+  for (const ConstantUse& use : constants) total += use.constant->is_weight() ? use.bytes() : 0;
   for (size_t i = 0; i < constants.size(); ++i) {
     if (constants[i].constant->is_weight()) {
       resident.addresses[i] = resident.blocks.emplace_back(weight(constants[i]))->address();
+      done += constants[i].bytes();
+      if (progress) progress(done, total);
     } else {
       literals.push_back(i);
       resident.addresses[i].offset = literal_bytes;
@@ -30,13 +35,7 @@ std::shared_ptr<Block> WeightStore::weight(const ConstantUse& use) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Block>& block = blocks_[{use.constant, use.dtype, use.packing != nullptr ? use.packing->name : ""}];
   if (block) return block;
-  if (runtime_->is_host() && use.packing == nullptr) {
-    // Where the file already has it in this form, it is read from the mapping and only the pages in use are loaded.
-    const HostTensor value = use.constant->host().converted(use.dtype);
-    block = std::make_shared<Block>(runtime_, value.data, value.bytes(), value.owner);
-  } else {
-    block = filled(use.bytes(), Use::Weight, [&](std::byte* memory) { use.write(memory); });
-  }
+  block = filled(use.bytes(), Use::Weight, [&](std::byte* memory) { use.write(memory); });
   ++runtime_->counters().weights_packed;
   return block;
 }

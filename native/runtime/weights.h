@@ -8,6 +8,9 @@
 
 namespace hotgraph::detail {
 
+/// Told how many bytes are done, and their total. It may be empty.
+using Progress = std::function<void(size_t done, size_t total)>;
+
 /// A plan's constants on the device.
 struct ResidentConstants {
   std::vector<Address> addresses;
@@ -20,7 +23,7 @@ class WeightStore {
   explicit WeightStore(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
 
   /// The uploads are queued on the runtime's stream. All the literals share one new block.
-  ResidentConstants make_resident(std::span<const ConstantUse> constants);
+  ResidentConstants make_resident(std::span<const ConstantUse> constants, const Progress& progress);
 
  private:
   std::shared_ptr<Block> weight(const ConstantUse& use);

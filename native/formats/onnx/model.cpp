@@ -18,6 +18,8 @@ class OnnxModel final : public Model {
       TensorReader tensors(file_.owner, std::move(folder));
       proto_ = parse_model(file_.bytes, tensors);
       flat_ = flatten(proto_);
+      if (file_.file) mapped_.push_back(file_.file);
+      for (const auto& [path, blob] : tensors.external_files()) mapped_.push_back(blob.file);
     } catch (const Error&) {
       rethrow_in(name_, Blame::Model);
     }
@@ -35,13 +37,19 @@ class OnnxModel final : public Model {
   const std::map<std::string, int>& operators() const override { return flat_.operator_counts; }
   std::string source_name(SourceId source) const override { return flat_.sources[source]->label(); }
 
+  void require_unchanged() const override {
+    for (const auto& file : mapped_) file->require_unchanged();
+  }
+
   Program program(std::span<const int> results, const std::vector<bool>& fed) const override {
+    require_unchanged();
     return cut_into_segments(flat_, results, fed);
   }
 
  private:
   std::string name_;
   Blob file_;
+  std::vector<std::shared_ptr<const MappedFile>> mapped_;
   ModelProto proto_;
   FlatGraph flat_;
   std::vector<TensorInfo> inputs_, outputs_;

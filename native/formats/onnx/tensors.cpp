@@ -121,7 +121,7 @@ uint64_t parse_size(std::string_view key, std::string_view text) {
 
 Blob Blob::map(const std::filesystem::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);
-  return {{reinterpret_cast<const char*>(file->bytes().data()), file->bytes().size()}, file};
+  return {{reinterpret_cast<const char*>(file->bytes().data()), file->bytes().size()}, file, file};
 }
 
 std::optional<DType> element_type(int64_t code) { return is_listed(code) ? kElementTypes[code].dtype : std::nullopt; }

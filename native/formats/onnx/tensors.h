@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/mapped_file.h"
 #include "ir/constant.h"
 
 namespace hotgraph::onnx {
@@ -15,6 +16,7 @@ namespace hotgraph::onnx {
 struct Blob {
   std::string_view bytes;
   std::shared_ptr<const void> owner;
+  std::shared_ptr<const MappedFile> file{};  ///< Null for bytes in memory.
 
   static Blob map(const std::filesystem::path& path);
 };
@@ -41,6 +43,7 @@ class TensorReader {
       : owner_(std::move(owner)), folder_(std::move(folder)) {}
 
   TensorProto read(std::string_view message);
+  const std::map<std::filesystem::path, Blob>& external_files() const { return files_; }
 
  private:
   struct Header;

@@ -87,15 +87,16 @@ class HOTGRAPH_API GraphSession {
   /// Plans for these inputs and runs once.
   BoundRun bind(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
 
-  /// The plans for these input shapes. An input left out has the shape that it had in the last run, or else its
-  /// declared one with 1 for an open first axis and 32 for any other. Where a value decides a shape, the inputs count
-  /// as zeros.
+  /// The plans for these input shapes. With none, they are those of the last run. An input left out has its
+  /// declared one. There, a named axis has the size that it has in a given shape, and another open axis 1 if it is the
+  /// first, and otherwise 128, or for rank 4 those of a 3x224x224 image. Where a value decides a shape, the inputs
+  /// count as zeros.
   std::vector<PlanInfo> explain(const Shapes& shapes = {}) const;
   /// The graph as text after one of phases(), for shapes as in explain().
   std::string graph_after(std::string_view phase, const Shapes& shapes = {}) const;
   static std::vector<std::string> phases();
 
-  /// Gives back the weights, plans and arenas, and refuses new work.
+  /// Refuses new work, and gives back the weights, plans and arenas that no BoundRun holds.
   void close() const;
 
  private:
@@ -104,7 +105,8 @@ class HOTGRAPH_API GraphSession {
   std::shared_ptr<detail::Session> impl_;
 };
 
-/// Loads an ONNX file. The file is mapped, and must not change while the session lives.
+/// Loads an ONNX file. The file is mapped and is read again for each new shape, which throws ModelError if it has been
+/// overwritten.
 HOTGRAPH_API GraphSession load(const std::filesystem::path& path, const DeviceRuntime& runtime,
                                const SessionOptions& options = {});
 /// Loads an ONNX model from a copy of these bytes.

@@ -27,7 +27,7 @@ def parse_shapes(text: str) -> list[tuple[str, Shape]]:
 
 
 def complete_shapes(inputs: Sequence[hg.TensorInfo], given: Mapping[str, Shape]) -> dict[str, Shape]:
-    """Adds a shape for each input that must be fed. A named dimension takes the size that it has in a given shape."""
+    """Adds a shape for each input that must be fed. Open dimensions are sized as in GraphSession.explain."""
     declared = {info.name: info.shape for info in inputs}
     sizes: dict[str | None, int] = {}
     for name, shape in given.items():
@@ -40,7 +40,11 @@ def complete_shapes(inputs: Sequence[hg.TensorInfo], given: Mapping[str, Shape])
             continue
         if info.shape is None:
             raise hg.InputError(f"input {info.name!r} has no declared shape: give one with --shapes")
-        shapes[info.name] = tuple(key if isinstance(key, int) else sizes.get(key, 1) for key in info.shape)
+        usual = (1, 3, 224, 224) if len(info.shape) == 4 else (1, *[128] * len(info.shape))
+        shapes[info.name] = tuple(
+            key if isinstance(key, int) else size if key is None else sizes.setdefault(key, size)
+            for key, size in zip(info.shape, usual, strict=False)
+        )
     return shapes
 
 
