@@ -28,12 +28,14 @@ WithoutGil::~WithoutGil() {
   take_gil([this] { PyEval_RestoreThread(state_); });
 }
 
+WithGil::WithGil() {
+  take_gil([this] { state_ = PyGILState_Ensure(); });
+}
+
 void release_with_gil(void (*release)(void*), void* object) noexcept {
   if (!Py_IsInitialized()) return;
-  PyGILState_STATE state{};
-  take_gil([&] { state = PyGILState_Ensure(); });
+  const WithGil locked;
   release(object);
-  PyGILState_Release(state);
 }
 
 }  // namespace hotgraph::python

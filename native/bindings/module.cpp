@@ -22,7 +22,6 @@ namespace hotgraph::python {
 namespace {
 
 using Names = std::vector<std::string>;
-using Unlocked = nb::call_guard<WithoutGil>;
 
 void set_error(const char* class_name, const char* message) {
   const nb::object type = nb::module_::import_("hotgraph._errors").attr(class_name);

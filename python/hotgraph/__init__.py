@@ -12,6 +12,7 @@ from hotgraph._errors import (
     UnsupportedError,
 )
 from hotgraph._explain import Explanation, Segment, Step
+from hotgraph._language_model import LanguageModel
 from hotgraph._runtime import DeviceRuntime, GpuTensor
 from hotgraph._session import BoundRun, GraphSession, load
 from hotgraph._types import TensorInfo
@@ -28,6 +29,7 @@ __all__ = [
     "GpuTensor",
     "GraphSession",
     "InputError",
+    "LanguageModel",
     "ModelError",
     "NumericError",
     "OutOfMemoryError",

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 import threading
 from typing import TYPE_CHECKING, Any
 
 from hotgraph import _core, _dlpack
+from hotgraph._arguments import optional_count
 from hotgraph._devices import choose_device, default_options
-from hotgraph._errors import InputError
 from hotgraph._text import tensor_type
 from hotgraph._types import Array, DType, public_dtype
 from hotgraph._values import UnfitValueError, Value, read_value
@@ -17,16 +16,6 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 _MAX_THREADS = 4096
-_MAX_BYTES = 2**63 - 1
-
-
-def _optional_count(name: str, value: object, most: int) -> int:
-    """Gives 0, the native spelling of "no preference", for None."""
-    if value is None:
-        return 0
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
-        raise InputError(f"{name}: expected None or an integer from 1 to {most}, given {value!r}")
-    return int(value)
 
 
 class DeviceRuntime:
@@ -49,8 +38,8 @@ class DeviceRuntime:
         vendor_libraries: bool = True,
     ) -> None:
         options = default_options()
-        options.threads = _optional_count("threads", threads, _MAX_THREADS)
-        options.memory_limit = _optional_count("memory_limit", memory_limit, _MAX_BYTES)
+        options.threads = optional_count("threads", threads, _MAX_THREADS)
+        options.memory_limit = optional_count("memory_limit", memory_limit)
         options.vendor_libraries = bool(vendor_libraries)
         self._native = _core.Runtime(choose_device(device), options)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from hotgraph import _core, _hub
+from hotgraph._arguments import native_path
 from hotgraph._errors import InputError
 from hotgraph._explain import Explanation, explanation
 from hotgraph._runtime import DeviceRuntime, GpuTensor, runtime_for
@@ -92,13 +93,14 @@ class GraphSession:
     def explain(self, shapes: Shapes | None = None) -> Explanation:
         """The plan for these input shapes, step by step.
 
-        An input left out has the shape that it had in the last run, or else its declared one with 1 for each open
-        dimension. Where a value decides a shape, the inputs count as zeros.
+        With no shapes, it is the last run's plan. An input left out has its declared shape. There, a named axis has
+        the size that it has in a given shape, and another open axis 1 if it is the first, and otherwise 128, or for
+        rank 4 those of a 3x224x224 image. Where a value decides a shape, the inputs count as zeros.
         """
         return explanation(self._native.explain(_read_shapes(shapes)))
 
     def close(self) -> None:
-        """Gives back the weights, plans and arenas, and refuses new work."""
+        """Refuses new work, and gives back the weights, plans and arenas that no BoundRun holds."""
         self._native.close()
 
     def __enter__(self) -> GraphSession:
@@ -176,9 +178,7 @@ def open_session(
     runtime = runtime_for(device)
     if isinstance(model, bytes | bytearray | memoryview):
         return GraphSession(_core.load_bytes(bytes(model), runtime._native, options), runtime)
-    path = os.fsencode(_hub.fetch(model) if isinstance(model, str) and model.startswith(_hub.PREFIX) else model)
-    if b"\0" in path:
-        raise InputError(f"model: expected a path, given {model!r}, which holds a null character")
+    path = native_path(_hub.fetch(model) if isinstance(model, str) and model.startswith(_hub.PREFIX) else model)
     return GraphSession(_core.load_file(path, runtime._native, options), runtime)
 
 

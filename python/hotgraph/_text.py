@@ -1,11 +1,19 @@
 """Text for people."""
 
+import re
 from collections.abc import Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Escapes control characters and undecodable bytes, which a name from a file may hold."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def terminal_text(text: str) -> str:
+    """Escapes the control characters that could steer a terminal. Lines, tabs and all of Unicode's other text stay."""
+    return _CONTROL.sub(lambda found: printable(found[0]), text)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -9,9 +9,14 @@ from collections.abc import Callable, Sequence
 
 import hotgraph as hg
 from hotgraph import _core
-from hotgraph._cli import commands
+from hotgraph._cli import commands, language
 from hotgraph._cli.feeds import parse_shapes
+from hotgraph._cli.report import Report
+from hotgraph._llm.options import KV_DTYPES, QUANTIZATIONS
 from hotgraph._session import PRECISIONS
+
+_ONNX_MODEL = "an ONNX file, or hf:org/repo/path/model.onnx"
+_LANGUAGE_MODEL = "a GGUF file, a safetensors folder, hf:org/repo or hf:org/repo/file.gguf"
 
 
 def _positive(text: str) -> int:
@@ -20,11 +25,20 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file, or hf:org/repo/path/model.onnx")
+def _counts(text: str) -> list[int]:
+    if not all(item.isdecimal() for item in text.split(",")):
+        raise argparse.ArgumentTypeError(f"expected token counts such as 512 or 0,128,512, given {text!r}")
+    return [int(item) for item in text.split(",")]
+
+
+def _add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
+    parser.add_argument("model", help=kinds)
     parser.add_argument("--device", default="auto", help="auto (the default), gpu, cuda, cuda:N, metal or cpu")
+    parser.add_argument("-t", "--threads", type=_positive, metavar="N", help="CPU threads (default: one for each core)")
+
+
+def _add_graph_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--precision", choices=list(PRECISIONS), help="permit narrower arithmetic than float32")
-    parser.add_argument("--threads", type=_positive, metavar="N", help="CPU threads (default: one for each core)")
     parser.add_argument(
         "--shapes",
         type=parse_shapes,
@@ -35,8 +49,8 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_input_options(parser: argparse.ArgumentParser) -> None:
-    _add_model_options(parser)
+def _add_input_options(parser: argparse._ActionsContainer) -> None:
+    _add_graph_options(parser)
     parser.add_argument(
         "-i",
         "--input",
@@ -47,42 +61,102 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_loading_options(parser: argparse._ActionsContainer, context: str) -> None:
+    parser.add_argument("-c", "--context", type=_positive, metavar="N", help=f"tokens in all (default: {context})")
+    parser.add_argument("--quantize", choices=QUANTIZATIONS, help="quantize float weights while loading")
+    parser.add_argument("--kv-dtype", choices=list(KV_DTYPES), help="the type of the KV cache (default: f16)")
+
+
+def _add_generation_options(parser: argparse.ArgumentParser, max_tokens: int | None) -> None:
+    _add_model(parser, _LANGUAGE_MODEL)
+    _add_loading_options(parser, "4096, or the model's limit if that is less")
+    limit = f"the most tokens to generate (default: {max_tokens or 'until the context is full'})"
+    parser.add_argument("-n", "--max-tokens", type=_positive, default=max_tokens, metavar="N", help=limit)
+    parser.add_argument("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
+    add = parser.add_argument_group("sampling").add_argument
+    add("--temperature", type=float, metavar="T", help="0, the default, always takes the likeliest token")
+    add("--top-k", type=int, metavar="K", help="keep this many of the likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="keep the fewest tokens whose probabilities add up to this")
+    add("--min-p", type=float, metavar="P", help="drop the tokens less likely than this share of the likeliest")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1, makes earlier tokens less likely")
+    add("--seed", type=int, metavar="N", help="makes sampling repeatable")
+
+
+def _add_bench_options(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser, f"{_ONNX_MODEL}; or {_LANGUAGE_MODEL}")
+    runs = "timed runs (default: 50, or 5 for a language model)"
+    parser.add_argument("-r", "--repetitions", type=_positive, metavar="N", help=runs)
+    _add_input_options(parser.add_argument_group("ONNX models"))
+    group = parser.add_argument_group("language models")
+    for short, name, meaning in (
+        ("-p", "--n-prompt", "tokens to prefill, or 0 for no such test (default: 512)"),
+        ("-n", "--n-gen", "tokens to decode, or 0 for no such test (default: 128)"),
+        ("-d", "--n-depth", "tokens in the cache before each test (default: 0)"),
+    ):
+        group.add_argument(short, name, type=_counts, action="extend", metavar="N[,...]", help=meaning)
+    _add_loading_options(group, "as many as the tests need")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hotgraph", description=hg.__doc__)
     parser.add_argument("--version", action="version", version=f"hotgraph {hg.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(command: Callable[[argparse.Namespace], commands.Report]) -> argparse.ArgumentParser:
+    def add(command: Callable[[argparse.Namespace], Report | None], has_json: bool = True) -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
-        subparser.add_argument("--json", action="store_true", help="print JSON")
+        if has_json:
+            subparser.add_argument("--json", action="store_true", help="print JSON")
         subparser.set_defaults(command=command)
         return subparser
 
     add(commands.devices)
 
     run = add(commands.run)
+    _add_model(run, _ONNX_MODEL)
     _add_input_options(run)
     run.add_argument("-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy")
 
-    bench = add(commands.bench)
-    _add_input_options(bench)
-    bench.add_argument("-r", "--repetitions", type=_positive, default=50, metavar="N", help="timed runs (default: 50)")
+    generate = add(language.generate)
+    _add_generation_options(generate, max_tokens=128)
+    prompt = generate.add_mutually_exclusive_group()
+    prompt.add_argument("text", nargs="?", metavar="PROMPT", help="the text to continue (default: standard input)")
+    prompt.add_argument("-p", "--prompt", help="the same")
+
+    chat = add(language.chat, has_json=False)
+    _add_generation_options(chat, max_tokens=None)
+    chat.add_argument("--system", metavar="TEXT", help="the system message")
+
+    _add_bench_options(add(commands.bench))
 
     inspect = add(commands.inspect)
-    _add_model_options(inspect)
+    _add_model(inspect, _ONNX_MODEL)
+    _add_graph_options(inspect)
     inspect.add_argument("--after", choices=_core.phases(), help="also show the graph after this phase")
     inspect.add_argument("--plan", action="store_true", help="also show the plan, step by step")
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # Before Python 3.12, argparse misses an optional positional argument that follows an option.
+    lacks_prompt = arguments.command is language.generate and arguments.text is None and arguments.prompt is None
+    if lacks_prompt and rest and not rest[-1].startswith("-"):
+        arguments.text = rest.pop()
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0, with 1 after an error, or with 2 after a mistake in the usage."""
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"hotgraph: warning: {message}", file=sys.stderr)
             report = arguments.command(arguments)
-        print(json.dumps(report.data, indent=2) if arguments.json else report.text, flush=True)
+        if report:
+            print(json.dumps(report.data, indent=2) if arguments.json else report.text, flush=True)
     except BrokenPipeError:  # As under `| head`. Python flushes stdout once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

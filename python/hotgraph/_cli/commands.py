@@ -1,4 +1,4 @@
-"""One function for each command. Its docstring is its line of help."""
+"""One function for each command but those of language.py. Its docstring is its line of help."""
 
 import argparse
 import math
@@ -6,24 +6,19 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 import hotgraph as hg
+from hotgraph._cli import language
 from hotgraph._cli.feeds import complete_shapes, make_feeds, save_outputs
+from hotgraph._cli.report import Report, heading
 from hotgraph._text import table, tensor_type
 from hotgraph._types import Array, declared_type
 
 _WARM_UP_RUNS = 3
-
-
-@dataclass
-class Report:
-    text: str
-    data: object
-    """The same facts, for --json."""
 
 
 @contextmanager
@@ -31,10 +26,6 @@ def _session(arguments: argparse.Namespace) -> Iterator[hg.GraphSession]:
     runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads)
     with runtime, hg.load(arguments.model, device=runtime, precision=arguments.precision) as session:
         yield session
-
-
-def _heading(runtime: hg.DeviceRuntime) -> str:
-    return f"device: {runtime.device} ({runtime.description})"
 
 
 def devices(_: argparse.Namespace) -> Report:
@@ -68,7 +59,7 @@ def run(arguments: argparse.Namespace) -> Report:
         rows.append((name, tensor_type(array.dtype, array.shape), *(f"{value:.6g}" for value in summary.values())))
         finite = {key: value if math.isfinite(value) else None for key, value in summary.items()}  # JSON has no NaN.
         records.append({"name": name, "dtype": str(array.dtype), "shape": array.shape, **finite})
-    return Report(f"{_heading(session.runtime)}\n{table(rows)}", {"device": session.runtime.device, "outputs": records})
+    return Report(f"{heading(session.runtime)}\n{table(rows)}", {"device": session.runtime.device, "outputs": records})
 
 
 def _milliseconds(call: Callable[[], object], runtime: hg.DeviceRuntime) -> float:
@@ -83,8 +74,22 @@ def _timings(call: Callable[[], object], runtime: hg.DeviceRuntime, repetitions:
     return {"median_ms": statistics.median(times), "min_ms": min(times), "max_ms": max(times)}
 
 
+def _refuse_options(arguments: argparse.Namespace, names: str, kind: str) -> None:
+    for name in names.split():
+        if getattr(arguments, name):
+            raise hg.InputError(f"--{name.replace('_', '-')} does not apply to {kind}")
+
+
 def bench(arguments: argparse.Namespace) -> Report:
-    """Time a model: loading, the first run, warm runs on host arrays, and replays on fixed buffers."""
+    """Time an ONNX model's loading, runs and replays, or a language model's prefill and decode."""
+    if language.is_language_model(arguments.model):
+        _refuse_options(arguments, "precision shapes input", "a language model")
+        return language.bench(arguments, arguments.repetitions or 5)
+    _refuse_options(arguments, "n_prompt n_gen n_depth context quantize kv_dtype", "an ONNX model")
+    return _bench_graph(arguments, arguments.repetitions or 50)
+
+
+def _bench_graph(arguments: argparse.Namespace, repetitions: int) -> Report:
     start = time.perf_counter()
     with _session(arguments) as session:
         load_ms = (time.perf_counter() - start) * 1e3
@@ -92,18 +97,18 @@ def bench(arguments: argparse.Namespace) -> Report:
         feeds = make_feeds(session, arguments.input, dict(arguments.shapes))
         first_ms = _milliseconds(lambda: session.run(feeds), runtime)
         warm = {
-            "run": _timings(lambda: session.run(feeds), runtime, arguments.repetitions),
-            "bound": _timings(session.bind(feeds).run, runtime, arguments.repetitions),
+            "run": _timings(lambda: session.run(feeds), runtime, repetitions),
+            "bound": _timings(session.bind(feeds).run, runtime, repetitions),
         }
     shapes = {name: np.shape(value) for name, value in feeds.items()}  # type: ignore[call-overload]
     rows = [(name, *(f"{value:.3f}" for value in times.values())) for name, times in warm.items()]
     lines = [
-        _heading(runtime),
+        heading(runtime),
         f"inputs: {', '.join(tensor_type(ascii(name), shape) for name, shape in shapes.items())}",
         f"load {load_ms:.1f} ms, first run {first_ms:.1f} ms",
-        table([(f"{arguments.repetitions} runs", "median ms", "min ms", "max ms"), *rows]),
+        table([(f"{repetitions} runs", "median ms", "min ms", "max ms"), *rows]),
     ]
-    data = {"device": runtime.device, "shapes": shapes, "repetitions": arguments.repetitions}
+    data = {"device": runtime.device, "shapes": shapes, "repetitions": repetitions}
     return Report("\n".join(lines), {**data, "load_ms": load_ms, "first_run_ms": first_ms, **warm})
 
 

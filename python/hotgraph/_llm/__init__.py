@@ -1,0 +1,1 @@
+"""What lies between text and the token ids of a language model."""
