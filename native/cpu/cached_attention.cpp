@@ -1,5 +1,5 @@
-// CachedAttention. A group's keys are cached in wide panels of neighbouring tokens, as [head_dim, tokens], and its
-// values as [capacity, head_dim], so both products read the cache where it lies.
+// CachedAttention. A group's keys are cached as [head_dim, capacity] and its values as [capacity, head_dim], each cut
+// into wide panels, so both products read the cache where it lies, and in order.
 //
 // After the new tokens are rotated and cached, a task takes a block of queries, in which all the heads of a group lie
 // side by side, through a span of keys with a running softmax. Few tokens have several spans, so that threads can share
@@ -23,11 +23,16 @@ constexpr int64_t kBlockQueries = 24;
 constexpr int64_t kPieceKeys = 128;
 constexpr int64_t kMostSpans = 16;
 constexpr size_t kLongestHead = 256;
-constexpr int64_t kFetchAhead = 4096;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 struct Range {
   int64_t first, last;
+};
+
+/// The last panel of a matrix has only the columns that are left.
+struct Panel {
+  std::byte* data;
+  int64_t width;
 };
 
 /// The cosines and sines of one position, times the magnitude.
@@ -92,15 +97,15 @@ class CachedAttentionKernel final : public Kernel {
     return {attention_.window > 0 ? std::max<int64_t>(position + 1 - attention_.window, 0) : 0, position + 1};
   }
 
-  /// Where a token's values are, or if it is the first of a panel, that panel of keys.
-  std::byte* cached(const Arguments& arguments, CachedAttention::Input which, int64_t group, int64_t position) const {
-    const int64_t plane = which == CachedAttention::kKeys ? group : groups_ + group;
-    return arguments.inputs[CachedAttention::kCache].as<std::byte>() +
-           (plane * capacity_ + position) * head_dim_ * element_bytes_;
+  /// The panel of cached keys or values that starts at this column, from this row on.
+  Panel cached(const Arguments& arguments, CachedAttention::Input which, int64_t group, int64_t row,
+               int64_t column) const {
+    const bool keys = which == CachedAttention::kKeys;
+    const int64_t width = std::min(width_, (keys ? capacity_ : head_dim_) - column);
+    const int64_t matrix = (keys ? group : groups_ + group) * capacity_ * head_dim_;
+    const int64_t offset = matrix + column * (keys ? head_dim_ : capacity_) + row * width;
+    return {arguments.inputs[CachedAttention::kCache].as<std::byte>() + offset * element_bytes_, width};
   }
-
-  /// The last panel has only the tokens that are left.
-  int64_t panel_width_at(int64_t first) const { return std::min(width_, capacity_ - first); }
 
   float* sums_of(const Arguments& arguments, int64_t span, int64_t query) const {
     return arguments.scratch.as<float>() + sums_offset_ + (span * queries() + query) * head_dim_;
@@ -142,7 +147,7 @@ class CachedAttentionKernel final : public Kernel {
     const auto head_of = [&](CachedAttention::Input which, int64_t head) {
       return input<float>(arguments, which) + token * token_strides_[which] + head * head_dim_;
     };
-    const int64_t panel = position / width_ * width_;
+    const int64_t lane = position % width_;
     for (int64_t group = 0; group < groups_; ++group) {
       float* queries = arguments.scratch.as<float>() + (group * tokens_ + token) * group_heads_ * head_dim_;
       for (int64_t head = 0; head < group_heads_; ++head) {
@@ -155,10 +160,14 @@ class CachedAttentionKernel final : public Kernel {
       rotate(head_of(CachedAttention::kKeys, group), input<float>(arguments, CachedAttention::kKeyGain), rotation,
              key.data());
       convert(simd, narrowed.data(), cache_type_, key.data(), DType::F32, head_dim_);
-      std::byte* column = cached(arguments, CachedAttention::kKeys, group, panel) + (position - panel) * element_bytes_;
-      copy_block({column, 0, panel_width_at(panel)}, {narrowed.data(), 0, 1}, 1, head_dim_, size_of(cache_type_));
-      convert(simd, cached(arguments, CachedAttention::kValues, group, position), cache_type_,
-              head_of(CachedAttention::kValues, group), DType::F32, head_dim_);
+      const Panel keys = cached(arguments, CachedAttention::kKeys, group, 0, position - lane);
+      copy_block({keys.data + lane * element_bytes_, 0, keys.width}, {narrowed.data(), 0, 1}, 1, head_dim_,
+                 size_of(cache_type_));
+      for (int64_t column = 0; column < head_dim_; column += width_) {
+        const Panel values = cached(arguments, CachedAttention::kValues, group, position, column);
+        convert(simd, values.data, cache_type_, head_of(CachedAttention::kValues, group) + column, DType::F32,
+                values.width);
+      }
     }
   }
 
@@ -180,11 +189,11 @@ class CachedAttentionKernel final : public Kernel {
     if (keys.first >= keys.last) return;
     for (int64_t start = keys.first / width_ * width_; start < keys.last; start += kPieceKeys) {
       const Range piece{std::max(start, keys.first), std::min(start + kPieceKeys, keys.last)};
-      for (int64_t panel = start; panel < piece.last; panel += width_) {
-        const int64_t width = panel_width_at(panel);
+      for (int64_t column = start; column < piece.last; column += width_) {
+        const Panel panel = cached(arguments, CachedAttention::kKeys, group, 0, column);
         multiply(simd, cache_type_,
-                 {queries, head_dim_, cached(arguments, CachedAttention::kKeys, group, panel), width, rows, head_dim_,
-                  width, scores.data() + (panel - start), kPieceKeys, false, kFetchAhead});
+                 {queries, head_dim_, panel.data, panel.width, rows, head_dim_, scores.data() + (column - start),
+                  kPieceKeys, false});
       }
       float* weights = scores.data() + (piece.first - start);
       const int64_t count = piece.last - piece.first;
@@ -194,9 +203,11 @@ class CachedAttentionKernel final : public Kernel {
             weigh(states[row], weights + row * kPieceKeys, count, {seen.first - piece.first, seen.last - piece.first});
         if (shrink != 1) simd.scale(sums + row * head_dim_, shrink, head_dim_);
       }
-      multiply(simd, cache_type_,
-               {weights, kPieceKeys, cached(arguments, CachedAttention::kValues, group, piece.first), head_dim_, rows,
-                count, head_dim_, sums, head_dim_, true, kFetchAhead});
+      for (int64_t column = 0; column < head_dim_; column += width_) {
+        const Panel panel = cached(arguments, CachedAttention::kValues, group, piece.first, column);
+        multiply(simd, cache_type_,
+                 {weights, kPieceKeys, panel.data, panel.width, rows, count, sums + column, head_dim_, true});
+      }
     }
   }
 

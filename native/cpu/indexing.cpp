@@ -6,8 +6,8 @@
 
 #include "cpu/elements.h"
 #include "cpu/kernels.h"
-#include "cpu/loops.h"
 #include "cpu/stream.h"
+#include "cpu/wide_panels.h"
 
 namespace hotgraph::cpu {
 namespace {
@@ -106,22 +106,20 @@ Selection select(Context context, const Problem& problem, const op::Gather& gath
 }
 
 Selection select(Context context, const Problem& problem, const op::Lookup& lookup) {
-  const Operand& table = problem.inputs[0];
+  if (!problem.inputs[0].constant) return {nullptr, "the table must be constant"};
+  const WidePanels table(context.simd, problem.inputs[0], lookup.format);
   const int64_t tokens = problem.result.shape[0];
-  const int64_t columns = problem.result.shape[1];
-  const Indexing shape{axis_geometry(table.shape, 0), tokens, tokens};
-  const int64_t stride = shape.inner * static_cast<int64_t>(size_of(table.dtype));
-  const int workers = context.pool.workers_for(problem.result.count());
-  return kernel_of("lookup", [=, dtype = table.dtype](Stream& stream, const Arguments& arguments) {
+  const Indexing shape{axis_geometry(problem.inputs[0].shape, 0), tokens, tokens};
+  const int workers = context.pool.workers_for(4 * problem.result.count());
+  Selection selection = kernel_of("lookup", [=](Stream& stream, const Arguments& arguments) {
     shape.check(stream, arguments);
     context.pool.run(tokens, workers, [&](int64_t token, int) {
-      const std::byte* row =
-          input<std::byte>(arguments, 0) + shape.clamped(input<int64_t>(arguments, 1)[token]) * stride;
-      float* y = arguments.result.as<float>() + token * columns;
-      if (lookup.format == Quant::None) return convert(context.simd, y, DType::F32, row, dtype, columns);
-      dequantize(lookup.format, row, y, columns);
+      table.read_row(context.simd, input<std::byte>(arguments, 0), shape.clamped(input<int64_t>(arguments, 1)[token]),
+                     arguments.result.as<float>() + token * table.columns);
     });
   });
+  selection.kernel->packings.push_back(table.packing(context, 0));
+  return selection;
 }
 
 Selection select(Context context, const Problem& problem, const op::Scatter& scatter) {

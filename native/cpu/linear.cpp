@@ -14,7 +14,6 @@ using op::Linear;
 constexpr int64_t kMostBandRows = 48;
 /// This much of a panel of floats stays in the first-level cache while all of a band's tiles pass.
 constexpr int64_t kPieceBytes = 16 << 10;
-constexpr int64_t kFetchAhead = 2048;
 
 class LinearKernel final : public Kernel {
  public:
@@ -99,7 +98,7 @@ class LinearKernel final : public Kernel {
     for (int64_t k = 0; k < depth_; k += piece) {
       multiply(context_.simd, matrix.dtype,
                {normalised(arguments, band.first) + k, depth_, weights + k * step_bytes, matrix.width, band.rows,
-                std::min(piece, depth_ - k), matrix.width, sums, matrix.width, k != 0, kFetchAhead});
+                std::min(piece, depth_ - k), sums, matrix.width, k != 0});
     }
   }
 

@@ -50,4 +50,16 @@ consteval QuantLayout layout_of(Quant format) {
   return {};
 }
 
+/// Calls visit.operator()<format>() if it is a block format.
+template <class Visit>
+void with_format(Quant format, const Visit& visit) {
+  switch (format) {
+#define X(name, number, elements, bytes) \
+  case Quant::name: return visit.template operator()<Quant::name>();
+    HOTGRAPH_QUANT_FORMATS(X)
+#undef X
+    case Quant::None: break;
+  }
+}
+
 }  // namespace hotgraph::cpu

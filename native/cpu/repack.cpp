@@ -164,30 +164,16 @@ struct Repacker {
   }
 };
 
-struct Repacking {
-  int64_t block_bytes;
-  decltype(&Repacker<Quant::Q4_0>::repack) repack;
-};
-
-Repacking repacking_of(Quant format) {
-  switch (format) {
-#define X(name, number, elements, bytes) \
-  case Quant::name: return {Repacker<Quant::name>::kBytes, Repacker<Quant::name>::repack};
-    HOTGRAPH_QUANT_FORMATS(X)
-#undef X
-    case Quant::None: break;
-  }
-  return {};
-}
-
 }  // namespace
 
 int64_t repacked_row_bytes(Quant format, int64_t columns) {
-  return columns / info_of(format).block_elements * repacking_of(format).block_bytes;
+  int64_t block_bytes = 0;
+  with_format(format, [&]<Quant kFormat>() { block_bytes = Repacker<kFormat>::kBytes; });
+  return columns / info_of(format).block_elements * block_bytes;
 }
 
 void repack_panel(Quant format, const std::byte* from, int64_t rows, int64_t columns, int64_t lanes, std::byte* to) {
-  repacking_of(format).repack(from, rows, columns, lanes, to);
+  with_format(format, [=]<Quant kFormat>() { Repacker<kFormat>::repack(from, rows, columns, lanes, to); });
 }
 
 }  // namespace hotgraph::cpu

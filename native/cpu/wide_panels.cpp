@@ -39,6 +39,15 @@ Packing WidePanels::packing(Context context, int input) const {
           write};
 }
 
+void WidePanels::read_row(const Routines& simd, const std::byte* packed, int64_t row, float* to) const {
+  const std::byte* panel = packed + row / width * panel_bytes;
+  if (format == Quant::None) {
+    read_floats(simd, to, columns, corner_of({panel, 1, width}, dtype, row % width, 0), dtype, 1, columns);
+  } else {
+    simd.decoding().dequantize_row(format, panel, row % width, columns / kBlockColumns, to);
+  }
+}
+
 void multiply(const Routines& simd, DType dtype, const WideningProduct& product) {
   const auto multiply_strip = simd.decoding().multiply_widening;
   WideningProduct strip = product;

@@ -9,7 +9,8 @@ inline constexpr int64_t kWidestPanel = 64;
 
 inline int64_t wide_panel_width(const Routines& simd) { return kWideVectors * simd.decoding().lanes; }
 
-/// A matrix of Linear, cut into wide panels of neighbouring rows. The last panel is filled up with zeros.
+/// A matrix of Linear or Lookup, cut into wide panels of neighbouring rows. The last is filled up with zeros. Both ops
+/// take the same form, so that a tied embedding is held once.
 ///
 /// A panel of floats is [columns, width] in their stored type. One in a block format has, for each of GGUF's blocks
 /// along a row, kWideVectors pieces in the form of quant_layout.h.
@@ -17,6 +18,7 @@ struct WidePanels {
   WidePanels(const Routines& simd, const TensorType& stored, Quant quant);
 
   Packing packing(Context context, int input) const;
+  void read_row(const Routines& simd, const std::byte* packed, int64_t row, float* to) const;
 
   Quant format;
   DType dtype;

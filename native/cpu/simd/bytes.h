@@ -24,6 +24,13 @@ HOTGRAPH_INLINE T read(const void* from) {
   return x;
 }
 
+template <class T>
+HOTGRAPH_INLINE T pinned(T x) {
+  Vec held = as<Vec>(x);
+  pin(held);
+  return as<T>(held);
+}
+
 /// The same four bytes in every lane.
 HOTGRAPH_INLINE Bits splat_word(const void* from) { return read<uint32_t>(from) + Bits{}; }
 HOTGRAPH_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
@@ -108,11 +115,12 @@ HOTGRAPH_INLINE Ints dot_quads(const Bits* codes, const int8_t* x, WrappingShort
   if constexpr (kSigned) {
     Ints sum{};
     HOTGRAPH_UNROLL
-    for (int i = 0; i < kCount; ++i) sum += add_pairs(signed_pair_products(codes[i], splat_word(x + 4 * i)));
+    for (int i = 0; i < kCount; ++i)
+      sum = pinned(sum + add_pairs(signed_pair_products(codes[i], splat_word(x + 4 * i))));
     return sum;
   } else {
     HOTGRAPH_UNROLL
-    for (int i = 0; i < kCount; ++i) start += pair_products(codes[i], splat_word(x + 4 * i));
+    for (int i = 0; i < kCount; ++i) start = pinned(start + pair_products(codes[i], splat_word(x + 4 * i)));
     return add_pairs(start);
   }
 #endif

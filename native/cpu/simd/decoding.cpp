@@ -13,6 +13,7 @@ const DecodingRoutines& decoding_routines() {
       .lanes = kLanes,
       .round_row = round_row,
       .multiply_quantized = multiply_quantized,
+      .dequantize_row = dequantize_row,
       .multiply_widening = multiply_widening,
       .peak = peak_of,
   };

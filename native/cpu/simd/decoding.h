@@ -13,6 +13,9 @@ namespace hotgraph::cpu {
 /// The vectors in a wide panel, which is how many outputs one pass over the inputs makes.
 inline constexpr int kWideVectors = 4;
 
+/// How many bytes ahead of their reads the products ask for a panel.
+inline constexpr int64_t kFetchAhead = 2048;
+
 /// 32 activations in 8 bits. Each array of three has the first 16, the last 16, and all of them.
 struct alignas(64) RoundedBlock {
   int8_t codes[kBlockColumns];
@@ -30,17 +33,16 @@ struct QuantProduct {
   float* sums;  ///< [rows, the panel's width]
 };
 
-/// Float32 [rows, depth] times [depth, columns] of floats in their stored type. Strides count elements.
+/// Float32 [rows, depth] times a dense panel [depth, width] of floats in their stored type. Strides count elements.
 struct WideningProduct {
   const float* a;
   int64_t a_stride;
-  const std::byte* b;
-  int64_t b_stride;
-  int64_t rows, depth, columns;
+  const std::byte* panel;
+  int64_t width;
+  int64_t rows, depth;
   float* sums;
   int64_t sums_stride;
   bool accumulate;
-  int64_t fetch_ahead;  ///< How many bytes ahead of its reads of b it asks for memory.
 };
 
 struct DecodingRoutines {
@@ -49,6 +51,7 @@ struct DecodingRoutines {
   /// Writes `blocks` blocks that lie `stride` apart.
   void (*round_row)(const float* x, RoundedBlock* to, int64_t stride, int64_t blocks);
   void (*multiply_quantized)(Quant format, const QuantProduct& product);
+  void (*dequantize_row)(Quant format, const std::byte* panel, int64_t row, int64_t blocks, float* to);
   /// At most kTileRows rows.
   void (*multiply_widening)(DType dtype, const WideningProduct& product);
   /// The largest value that is not NaN, or `floor`.

@@ -10,6 +10,8 @@
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
+inline constexpr int64_t kWideWidth = kWideVectors * kLanes;
+
 inline void round_block(const float* x, RoundedBlock& block) {
   using IntQuad = int32_t __attribute__((vector_size(16)));
   // Sizes are compared as integers, so that a NaN wins and reaches the scale.
@@ -94,6 +96,16 @@ class DecodedBlock {
     return multiply_add(scaled, splat(x.scale), sum);
   }
 
+  HOTGRAPH_INLINE void write_row(int64_t lane, float* to) const {
+    constexpr int kCentre = kLayout.codes == QuantLayout::kCentred ? 1 << (kLayout.bits - 1) : 0;
+    for (int column = 0; column < kBlockColumns; ++column) {
+      const int group = column * kGroups / kBlockColumns;
+      const auto code = static_cast<int8_t>(codes_[column / 4][lane] >> (column % 4 * 8));
+      to[column] = scales_[group][lane] * static_cast<float>(code - kCentre);
+      if constexpr (kHasMinimum) to[column] += offsets_[group][lane];
+    }
+  }
+
  private:
   static constexpr int kGroups = kLayout.small_scales == 2 ? 2 : 1;
 
@@ -124,20 +136,13 @@ class DecodedBlock {
   Vec offsets_[kGroups];
 };
 
-template <Quant kFormat, bool kOneRow>
-[[gnu::noinline]] void multiply_blocks(const QuantProduct& product) {
+/// Calls visit(decoded, block, first row) for all of a wide panel, in the order in which it lies.
+template <Quant kFormat, class Visit>
+HOTGRAPH_INLINE void decode_panel(const std::byte* from, int64_t blocks, Visit visit) {
   using Decoded = DecodedBlock<kFormat>;
   constexpr int64_t kBlocks = info_of(kFormat).block_elements / kBlockColumns;
-  constexpr int64_t kWidth = kWideVectors * kLanes;
-  constexpr int64_t kFetchAhead = 2048;
-  const int64_t rows = kOneRow ? 1 : product.rows;
-  const std::byte* from = product.panel;
-  float* sums = product.sums;
-  for (int64_t i = 0; i < rows * kWidth; i += kLanes) store(sums + i, Vec{});
-
-  const RoundedBlock* end = product.x + product.blocks * rows;
-  for (const RoundedBlock* x = product.x; x != end; x += kBlocks * rows) {
-    for (int64_t column = 0; column < kWidth; column += kLanes) {
+  for (int64_t first = 0; first < blocks; first += kBlocks) {
+    for (int64_t row = 0; row < kWideWidth; row += kLanes) {
       const Vec factor = from_f16(read<Halves>(from));
       const Vec minimum_factor = Decoded::kHasMinimum ? from_f16(read<Halves>(from + sizeof(Halves))) : Vec{};
       from += (Decoded::kHasMinimum ? 2 : 1) * sizeof(Halves);
@@ -146,26 +151,38 @@ template <Quant kFormat, bool kOneRow>
         for (int64_t line = 0; line < Decoded::kBytes + int64_t{sizeof(Halves)}; line += 64) {
           __builtin_prefetch(from + kFetchAhead + line);
         }
-        const Decoded decoded(from, factor, minimum_factor);
-        for (int64_t row = 0; row < rows; ++row) {
-          float* sum = sums + row * kWidth + column;
-          store(sum, decoded.add_product(x[block * rows + row], load(sum)));
-        }
+        visit(Decoded(from, factor, minimum_factor), first + block, row);
       }
     }
   }
 }
 
+template <Quant kFormat, bool kOneRow>
+[[gnu::flatten, gnu::noinline]] void multiply_blocks(const QuantProduct& product) {
+  const int64_t rows = kOneRow ? 1 : product.rows;
+  const RoundedBlock* x = product.x;
+  float* sums = product.sums;
+  for (int64_t i = 0; i < rows * kWideWidth; i += kLanes) store(sums + i, Vec{});
+  decode_panel<kFormat>(product.panel, product.blocks, [=](const auto& decoded, int64_t block, int64_t output) {
+    for (int64_t row = 0; row < rows; ++row) {
+      float* sum = sums + row * kWideWidth + output;
+      store(sum, decoded.add_product(x[block * rows + row], load(sum)));
+    }
+  });
+}
+
 inline void multiply_quantized(Quant format, const QuantProduct& product) {
-  switch (format) {
-#define X(name, number, elements, bytes)                                   \
-  case Quant::name:                                                        \
-    return product.rows == 1 ? multiply_blocks<Quant::name, true>(product) \
-                             : multiply_blocks<Quant::name, false>(product);
-    HOTGRAPH_QUANT_FORMATS(X)
-#undef X
-    case Quant::None: break;
-  }
+  with_format(format, [&]<Quant kFormat>() {
+    product.rows == 1 ? multiply_blocks<kFormat, true>(product) : multiply_blocks<kFormat, false>(product);
+  });
+}
+
+inline void dequantize_row(Quant format, const std::byte* panel, int64_t row, int64_t blocks, float* to) {
+  with_format(format, [=]<Quant kFormat>() {
+    decode_panel<kFormat>(panel, blocks, [=](const auto& decoded, int64_t block, int64_t first) {
+      if (first == row / kLanes * kLanes) decoded.write_row(row - first, to + block * kBlockColumns);
+    });
+  });
 }
 
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

@@ -25,19 +25,16 @@ template <DType kType, int kRows, int kVectors>
 HOTGRAPH_INLINE void widening_tile(const WideningProduct& product, int64_t column, int64_t lanes) {
   constexpr int64_t kVectorBytes = kLanes * kStoredBytes<kType>;
   Vec sums[kRows][kVectors] = {};
-  const std::byte* b = product.b + column * kStoredBytes<kType>;
-  for (int64_t k = 0; k < product.depth; ++k, b += product.b_stride * kStoredBytes<kType>) {
-    Vec widened[kVectors];
+  const std::byte* b = product.panel + column * kStoredBytes<kType>;
+  for (int64_t k = 0; k < product.depth; ++k, b += product.width * kStoredBytes<kType>) {
+    // Whichever side has fewer vectors is held while the other passes, which just fits 16 registers.
     HOTGRAPH_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      if (v * kVectorBytes % 64 == 0) __builtin_prefetch(b + product.fetch_ahead + v * kVectorBytes);
-      widened[v] = load_widened<kType>(b + v * kVectorBytes, lanes);
-    }
-    HOTGRAPH_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Vec a = splat(product.a[row * product.a_stride + k]);
-      HOTGRAPH_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add(a, widened[v], sums[row][v]);
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int row = kRows < kVectors ? i % kRows : i / kVectors;
+      const int v = kRows < kVectors ? i / kRows : i % kVectors;
+      if (row == 0 && v * kVectorBytes % 64 == 0) __builtin_prefetch(b + kFetchAhead + v * kVectorBytes);
+      const Vec widened = load_widened<kType>(b + v * kVectorBytes, lanes);
+      sums[row][v] = multiply_add(splat(product.a[row * product.a_stride + k]), widened, sums[row][v]);
     }
   }
   HOTGRAPH_UNROLL
@@ -55,15 +52,14 @@ template <DType kType, int kRows = kTileRows>
   if constexpr (kRows > 1) {
     if (shared.rows < kRows) return multiply_rows<kType, kRows - 1>(shared);
   }
-  constexpr int kVectors = kRows <= 2 ? kWideVectors : kTileVectors;
+  constexpr int kVectors = kRows <= 3 ? kWideVectors : kTileVectors;
   const WideningProduct product = shared;  // A copy, which no store can change.
   int64_t column = 0;
-  for (; column + kVectors * kLanes <= product.columns; column += kVectors * kLanes) {
+  for (; column + kVectors * kLanes <= product.width; column += kVectors * kLanes) {
     widening_tile<kType, kRows, kVectors>(product, column, kLanes);
   }
-  for (; column + kLanes <= product.columns; column += kLanes) widening_tile<kType, kRows, 1>(product, column, kLanes);
-  if (column < product.columns)
-    widening_tile<kType, kRows, 1>(product, column, (product.columns - column) & (kLanes - 1));
+  for (; column + kLanes <= product.width; column += kLanes) widening_tile<kType, kRows, 1>(product, column, kLanes);
+  if (column < product.width) widening_tile<kType, kRows, 1>(product, column, (product.width - column) & (kLanes - 1));
 }
 
 inline void multiply_widening(DType dtype, const WideningProduct& product) {
