@@ -126,9 +126,13 @@ HOTGRAPH_INLINE Vec from_f16(Halves x) {
 #elif defined(__aarch64__)
   return vcvt_f32_f16(vreinterpret_f16_u16(x));
 #else
-  Vec y{};
-  for (int i = 0; i < kLanes; ++i) y[i] = f16_to_float(x[i]);
-  return y;
+  // A subnormal half gets the smallest normal exponent, and then loses the leading 1 which that implies.
+  const Bits bits = __builtin_convertvector(x, Bits);
+  const Bits size = (bits & 0x7FFF) << 13;
+  const Vec normal = from_bits(size + (112 << 23));
+  const Vec subnormal = from_bits(size + (113 << 23)) - 0x1p-14F;
+  const Vec y = normal < 0x1p-14F ? subnormal : (normal < 0x1p16F ? normal : from_bits(size | 0x7F800000));
+  return from_bits(bits_of(y) | (bits & 0x8000) << 16);
 #endif
 }
 
