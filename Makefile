@@ -18,9 +18,9 @@ BIN := $(VENV)/bin
 BUILD := build/native
 TOOLKIT_NVCC := $(firstword $(wildcard $(addsuffix /bin/nvcc,$(CUDA_PATH) $(CUDA_HOME) /usr/local/cuda)))
 NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(TOOLKIT_NVCC)))
-EXTRAS := hub
+EXTRAS := llm
 ifneq ($(NVCC),)
-  EXTRAS := hub,cuda
+  EXTRAS := llm,cuda
 endif
 NATIVE := $(shell find native cuda_src -type f)
 CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/*))
@@ -31,7 +31,7 @@ INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
 
 install: $(INSTALLED)
 
-demo: $(INSTALLED) $(VENV)/.has-demo
+demo: $(INSTALLED)
 	$(BIN)/python examples/rank_sentences.py
 
 test: $(INSTALLED) $(VENV)/.has-test

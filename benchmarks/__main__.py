@@ -1,27 +1,36 @@
-"""Times hotgraph on one device: beside compiled PyTorch on a GPU, and beside ONNX Runtime on the CPU."""
+"""Times hotgraph on one device, beside compiled PyTorch on a GPU, ONNX Runtime on the CPU, and llama.cpp on both."""
 
 import argparse
-import itertools
+import fnmatch
 import json
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import hotgraph as hg
-from benchmarks import cpu, cuda
+from benchmarks import cpu, cpu_llm, cuda, cuda_llm
 from benchmarks.common import PUBLISHED_MINILM, Row, Settings, usable_cores
 from hotgraph._text import table
+
+CPU_SUITES, CUDA_SUITES = [cpu, cpu_llm], [cuda, cuda_llm]
+
+
+def _workloads(suites: list[ModuleType]) -> list[str]:
+    return [name for suite in suites for name in suite.WORKLOADS]
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"Workloads on CUDA: {', '.join(cuda.WORKLOADS)}. On the CPU: {', '.join(cpu.WORKLOADS)}.",
+        epilog=f"On CUDA: {', '.join(_workloads(CUDA_SUITES))}. On the CPU: {', '.join(_workloads(CPU_SUITES))}.",
     )
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all of the device's")
+    parser.add_argument(
+        "workloads", nargs="*", metavar="WORKLOAD", help="names, or patterns such as '8b-*' (default: all)"
+    )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int, default=usable_cores(), help="CPU threads, for both sides")
-    parser.add_argument("--cache", type=Path, default=Path("build/benchmarks"), help="where exports are kept")
+    parser.add_argument("--cache", type=Path, default=Path("build/benchmarks"), help="where models are kept")
     parser.add_argument(
         "--minilm",
         type=Path,
@@ -37,16 +46,17 @@ def _parser() -> argparse.ArgumentParser:
 def _cell(column: str, value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    return format(value, ".1e" if column == "error" else ".1f" if column.endswith("_us") else ".2f")
+    return format(value, ".1e" if column == "error" else ".1f" if column.endswith(("_us", "_tps", "_mb")) else ".2f")
 
 
 def _tables(rows: list[Row]) -> list[str]:
-    """Neighbours with the same columns share a table. Failures come last."""
-    measured = [{column: value for column, value in row.items() if column != "failed"} for row in rows]
-    sections = [
-        table([columns, *([_cell(*item) for item in row.items()] for row in group)])
-        for columns, group in itertools.groupby((row for row in measured if len(row) > 1), key=list)
-    ]
+    """Rows with the same columns share a table. Failures come last."""
+    groups: dict[tuple[str, ...], list[list[str]]] = {}
+    for row in rows:
+        cells = {column: _cell(column, value) for column, value in row.items() if column != "failed"}
+        if len(cells) > 1:
+            groups.setdefault(tuple(cells), []).append(list(cells.values()))
+    sections = [table([columns, *group]) for columns, group in groups.items()]
     return sections + [f"{row['workload']} FAILED: {row['failed']}" for row in rows if "failed" in row]
 
 
@@ -58,10 +68,12 @@ def main() -> int:
             device, description = runtime.device, runtime.description
     except hg.Error as error:
         parser.error(str(error))
-    suite = cpu if device == "cpu" else cuda
-    names = list(dict.fromkeys(arguments.workloads or suite.WORKLOADS))
-    if unknown := [name for name in names if name not in suite.WORKLOADS]:
-        parser.error(f"unknown workloads {unknown}: on {device} there are {suite.WORKLOADS}")
+    suites = CPU_SUITES if device == "cpu" else CUDA_SUITES
+    known = _workloads(suites)
+    matches = {pattern: fnmatch.filter(known, pattern) for pattern in arguments.workloads or ["*"]}
+    if unknown := [pattern for pattern, names in matches.items() if not names]:
+        parser.error(f"unknown workloads {unknown}: on {device} there are {known}")
+    chosen = {name for names in matches.values() for name in names}
 
     settings = Settings(
         device=device,
@@ -71,13 +83,19 @@ def main() -> int:
         vendor_libraries=not arguments.no_vendor_libraries,
         pytorch=arguments.pytorch,
     )
-    rows = suite.run(names, settings)
-    option = {"threads": settings.threads} if suite is cpu else {"vendor_libraries": settings.vendor_libraries}
+    rows: list[Row] = []
+    sections = []
+    for suite in suites:
+        if names := [name for name in suite.WORKLOADS if name in chosen]:
+            measured = suite.run(names, settings)
+            rows += measured
+            sections += [*_tables(measured), suite.LEGEND]
+    option = {"threads": settings.threads} if device == "cpu" else {"vendor_libraries": settings.vendor_libraries}
     setup = {"device": device, "description": description, **option}
     if arguments.json:
         print(json.dumps({**setup, "rows": rows}, indent=2))
     else:
-        print(table(list(setup.items())), *_tables(rows), suite.LEGEND, sep="\n\n")
+        print(table(list(setup.items())), *sections, sep="\n\n")
     return 1 if any("failed" in row for row in rows) else 0
 
 

@@ -41,6 +41,13 @@ def failure(workload: str, reason: object) -> Row:
     return {"workload": workload, "failed": text}
 
 
+def attempt(workload: str, measure: Callable[[], Row]) -> Row:
+    try:
+        return {"workload": workload, **measure()}
+    except Exception as error:
+        return failure(workload, error)
+
+
 def seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
@@ -62,6 +69,16 @@ def median_us(call: Callable[[], object], wait: Callable[[], object]) -> float:
     return statistics.median(times) * 1e6
 
 
+def take_turns(ours: Callable[[], float], peer: Callable[[], float], turns: int, calls: int) -> tuple[float, float]:
+    """The medians of what each side measures of itself. A first turn warms up."""
+    records: tuple[list[float], list[float]] = ([], [])
+    for _ in range(1 + turns):
+        for side, record in zip((ours, peer), records, strict=True):
+            record += [side() for _ in range(calls)]
+            time.sleep(0.02)  # The side that has just run stops spinning.
+    return statistics.median(records[0][calls:]), statistics.median(records[1][calls:])
+
+
 def relative_error(got: ArrayLike, want: ArrayLike) -> float:
     got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     if got.shape != want.shape:
@@ -72,6 +89,11 @@ def relative_error(got: ArrayLike, want: ArrayLike) -> float:
 def judged(row: Row, error_limit: float) -> Row:
     """A time counts only if the result is right."""
     return row if row["error"] < error_limit else {**row, "failed": f"the error is not under {error_limit}"}
+
+
+def memory_columns(kind: str, used_bytes: int, file: Path, cache_bytes: int) -> Row:
+    """A language model may take its file and its KV cache, plus 15% and 300 MB."""
+    return {f"{kind}_mb": used_bytes / 1e6, "bound_mb": 1.15 * (file.stat().st_size + cache_bytes) / 1e6 + 300}
 
 
 def arena_over_peak(session: hg.GraphSession) -> float:

@@ -1,6 +1,6 @@
-"""The CPU suite: hotgraph and ONNX Runtime take turns, with the same number of threads."""
+"""Graphs on the CPU: hotgraph and ONNX Runtime take turns, with the same number of threads."""
 
-import statistics
+import functools
 import subprocess
 import sys
 import time
@@ -15,11 +15,12 @@ from benchmarks.common import (
     Row,
     Settings,
     arena_over_peak,
-    failure,
+    attempt,
     judged,
     new_length_cost,
     relative_error,
     seconds,
+    take_turns,
     text_feeds,
 )
 
@@ -58,13 +59,7 @@ def _minilm(settings: Settings) -> Path:
 
 
 def _take_turns(ours: Callable[[], float], peer: Callable[[], float], turns: int, calls: int) -> Row:
-    """Each side gives its own time in seconds. The first turn warms up."""
-    times: tuple[list[float], list[float]] = ([], [])
-    for _ in range(1 + turns):
-        for side, record in zip((ours, peer), times, strict=True):
-            record += [side() for _ in range(calls)]
-            time.sleep(0.02)  # The side that has just run stops spinning.
-    ours_ms, peer_ms = (statistics.median(record[calls:]) * 1e3 for record in times)
+    ours_ms, peer_ms = (median * 1e3 for median in take_turns(ours, peer, turns, calls))
     return {"hotgraph_ms": ours_ms, "onnxruntime_ms": peer_ms, "ratio": peer_ms / ours_ms}
 
 
@@ -125,10 +120,4 @@ WORKLOADS = list(_MEASURES)
 
 
 def run(names: Sequence[str], settings: Settings) -> list[Row]:
-    rows = []
-    for name in names:
-        try:
-            rows.append({"workload": name, **_MEASURES[name](settings)})
-        except Exception as error:
-            rows.append(failure(name, error))
-    return rows
+    return [attempt(name, functools.partial(_MEASURES[name], settings)) for name in names]

@@ -1,15 +1,10 @@
-"""The GPU suite: float32 files run with precision="f16", with inputs and outputs on the GPU.
+"""Graphs on a GPU: float32 files run with precision="f16", with inputs and outputs on the GPU."""
 
-Each workload has a process of its own, because a CUDA fault spoils its whole process. They all load side by side, and
-are then timed one at a time.
-"""
-
-import multiprocessing
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+import functools
+from collections.abc import Sequence
 
 import hotgraph as hg
-from benchmarks import exports
+from benchmarks import exports, workers
 from benchmarks.common import (
     Row,
     Settings,
@@ -43,11 +38,11 @@ pytorch_us: the same, measured in this run (--pytorch). A ratio is PyTorch's tim
 error: relative L2 against PyTorch in float32."""
 
 
-def _prepare(name: str, export: exports.Export, settings: Settings) -> Callable[[], Row]:
+def _prepare(name: str, export: exports.Export, settings: Settings) -> workers.Measure:
     runtime = settings.runtime()
     if name == NEW_LENGTH:
         minilm = hg.load(settings.minilm or export.model, device=runtime, precision="f16")
-        return lambda: new_length_cost(minilm)
+        return lambda: [new_length_cost(minilm)]
 
     session = hg.load(export.model, device=runtime, precision="f16")
     feeds = {key: runtime.tensor(array) for key, array in export.feeds().items()}
@@ -59,7 +54,7 @@ def _prepare(name: str, export: exports.Export, settings: Settings) -> Callable[
 
         time_pytorch = pytorch_peer.prepare(name, runtime.device, settings.cache / "cudnn.lock")
 
-    def measure() -> Row:
+    def measure() -> list[Row]:
         bound_us = median_us(bound.run, runtime.synchronize)
         row: Row = {"workload": name, "bound_us": bound_us}
         row["run_us"] = median_us(lambda: session.run(feeds), runtime.synchronize)
@@ -70,55 +65,18 @@ def _prepare(name: str, export: exports.Export, settings: Settings) -> Callable[
         (result,) = bound.outputs.values()
         row["error"] = relative_error(result.numpy(), export.reference())
         row |= {"steps": len(session.explain().steps), "arena_over_peak": arena_over_peak(session)}
-        return judged(row, ERROR_LIMIT)
+        return [judged(row, ERROR_LIMIT)]
 
     return measure
 
 
-def _work(name: str, export: exports.Export, settings: Settings, parent: Connection) -> None:
-    """Sends None when it is ready to be timed, waits for its turn, and sends its row."""
-    try:
-        measure = _prepare(name, export, settings)
-        parent.send(None)
-        parent.recv()
-        parent.send(measure())
-    except Exception as error:
-        parent.send(failure(name, error))
-
-
-class _Worker:
-    def __init__(self, name: str, export: exports.Export, settings: Settings) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.name = name
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_work, args=(name, export, settings, theirs))
-        self.process.start()
-        theirs.close()
-
-    def receive(self) -> Row | None:
-        try:
-            row: Row | None = self.pipe.recv()
-        except EOFError:
-            self.process.join()
-            return failure(self.name, f"its process ended with status {self.process.exitcode}")
-        return row
-
-    def take_turn(self) -> Row | None:
-        self.pipe.send(None)
-        row = self.receive()
-        self.process.join()
-        return row
-
-
 def run(names: Sequence[str], settings: Settings) -> list[Row]:
     files = [exports.ANY_LENGTH_MINILM if name == NEW_LENGTH else name for name in names]
-    rows: dict[str, Row | None] = {}
-    workers = []
+    rows = []
+    jobs: dict[tuple[str, ...], workers.Prepare] = {}
     for name, export in zip(names, exports.find_all(files, settings.cache).values(), strict=True):
         if isinstance(export, BaseException):
-            rows[name] = failure(name, export)
+            rows.append(failure(name, export))
         else:
-            workers.append(_Worker(name, export, settings))
-    rows |= {worker.name: worker.receive() for worker in workers}
-    rows |= {worker.name: worker.take_turn() for worker in workers if rows[worker.name] is None}
-    return [row for name in names if (row := rows[name])]
+            jobs[name,] = functools.partial(_prepare, name, export, settings)
+    return rows + workers.run(jobs)
