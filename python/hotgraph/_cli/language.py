@@ -37,7 +37,7 @@ def _given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any
 
 @contextlib.contextmanager
 def _model(arguments: argparse.Namespace, context: int | None = None) -> Iterator[hg.LanguageModel]:
-    options = {"context": context} | _given(arguments, ("context", "quantize", "kv_dtype"))
+    options: dict[str, Any] = {"context": context} | _given(arguments, ("context", "quantize", "kv_dtype"))
     runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads)
     with runtime, hg.LanguageModel(arguments.model, device=runtime, **options) as model:
         yield model

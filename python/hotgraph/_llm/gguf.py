@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hotgraph._errors import ModelError, UnsupportedError
 from hotgraph._llm.splitting import SPLITTINGS
 
@@ -29,19 +31,20 @@ class _Kind(enum.IntEnum):
 _MATCHED_WHOLE = {_Kind.UNKNOWN, _Kind.CONTROL, _Kind.USER_DEFINED}
 
 
-def _merges_by_score(scores: Mapping[str, float]) -> list[tuple[str, str]]:
+def _merges_by_score(scores: Mapping[str, float]) -> list[str]:
     """SentencePiece joins the two neighbours that make the best piece, so every way to cut a piece in two is a merge.
 
     Among equals it takes the leftmost pair. In a run of one character, that is the pair with the longest left part.
     """
-    ranked = [
-        (-score, -cut, piece)
-        for piece, score in scores.items()
-        for cut in range(1, len(piece))
-        if piece[:cut] in scores and piece[cut:] in scores
-    ]
-    ranked.sort()
-    return [(piece[:-cut], piece[-cut:]) for _, cut, piece in ranked]
+    merges, merge_scores, cuts = [], [], []  # Apart, since half a million tuples keep the garbage collector busy.
+    for piece, score in scores.items():
+        for cut in range(1, len(piece)):
+            if (left := piece[:cut]) in scores and (right := piece[cut:]) in scores:
+                merges.append(f"{left} {right}")
+                merge_scores.append(score)
+                cuts.append(cut)
+    order = np.lexsort((np.negative(cuts), np.negative(merge_scores)))
+    return [merges[index] for index in order.tolist()]
 
 
 def _replace(old: str, new: str) -> Json:
@@ -72,10 +75,10 @@ class GgufVocabulary:
         self._tokens = self._array("tokens", str)
         self._kinds = self._per_token("token_type", int, _Kind.NORMAL)
         for index, token in enumerate(self._tokens):
-            if self._kinds[index] == _Kind.USER_DEFINED and self._model == "llama":
+            if not token.isprintable():  # It may hold bytes that are not UTF-8.
+                token = self._tokens[index] = token.encode(errors="surrogateescape").decode(errors="replace")
+            if _SPACE in token and self._kinds[index] == _Kind.USER_DEFINED and self._model == "llama":
                 self._tokens[index] = token.replace(_SPACE, " ")  # These are matched before spaces are replaced.
-            if not token.isprintable():
-                self._tokens[index] = self._tokens[index].encode(errors="surrogateescape").decode(errors="replace")
 
     def chat_template(self) -> str | None:
         return self._value("tokenizer.chat_template", str, "") or None
@@ -111,7 +114,10 @@ class GgufVocabulary:
 
     def _sentencepiece(self) -> tuple[Json, bool]:
         pieces = zip(self._tokens, self._per_token("scores", float, 0.0), self._kinds, strict=True)
-        merges = _merges_by_score({piece: score for piece, score, kind in pieces if kind == _Kind.NORMAL})
+        normal = _Kind.NORMAL.value
+        merges = _merges_by_score(
+            {piece: score for piece, score, kind in pieces if kind == normal and " " not in piece}
+        )
         unknown = self.special_tokens().get("unk_token")
         normalizers = [_replace(" ", _SPACE)]
         if self._value("tokenizer.ggml.add_space_prefix", bool, True):

@@ -70,7 +70,7 @@ def token_ids(ids: Any, vocabulary: int) -> list[int]:
 def stop_strings(stop: object) -> list[str]:
     if stop is None:
         return []
-    strings = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
+    strings: list[Any] = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
     if not all(isinstance(string, str) and string for string in strings):
         raise InputError(f"stop: expected None, a string or a list of strings, none of them empty, given {stop!r}")
     return strings

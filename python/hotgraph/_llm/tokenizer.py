@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hotgraph._errors import InputError, ModelError
+from hotgraph._errors import InputError, ModelError, UnsupportedError
 from hotgraph._extras import require
 from hotgraph._text import printable
 
@@ -24,6 +24,10 @@ class Tokenizer:
 
     def __init__(self, definition: str, source: str) -> None:
         library = require("tokenizers", "llm", "text for a language model")
+        if not library.__version__.startswith("0."):  # Version 1 has another interface.
+            raise UnsupportedError(
+                f"tokenizers {library.__version__} is not supported: run `pip install 'tokenizers<1'`"
+            )
         try:
             self._library: Any = library.Tokenizer.from_str(definition)
             self._library.no_truncation()
