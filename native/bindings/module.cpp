@@ -13,6 +13,7 @@
 #include "bindings/dlpack.h"
 #include "bindings/gil.h"
 #include "bindings/host.h"
+#include "bindings/language_model.h"
 #include "bindings/text.h"
 #include "hotgraph/hotgraph.h"
 
@@ -248,4 +249,5 @@ NB_MODULE(_core, module) {
   define_tensors(module);
   define_runtime(module);
   define_session(module);
+  define_language_model(module);
 }
