@@ -5,6 +5,8 @@
 #include <cctype>
 #include <string>
 
+#include "base/text.h"
+
 namespace hotgraph {
 namespace {
 
@@ -49,6 +51,12 @@ std::string_view sniff(std::string_view bytes) {
   if (text.starts_with('<')) return "an HTML page (the download probably saved a web page in place of the file)";
   if (text.starts_with('{') || text.starts_with('[')) return "a JSON document";
   return {};
+}
+
+void refuse_as(std::string_view expected, std::string_view bytes) {
+  if (bytes.empty()) fail<ModelError>("the file is empty");
+  if (const std::string_view kind = sniff(bytes); !kind.empty()) fail<ModelError>("not ", expected, " but ", kind);
+  fail<ModelError>("not ", expected, ": it starts with ", quote(bytes.substr(0, 24)));
 }
 
 }  // namespace hotgraph

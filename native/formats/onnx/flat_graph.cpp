@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "formats/onnx/context.h"
+#include "formats/context.h"
 
 namespace hotgraph::onnx {
 namespace {

@@ -1,5 +1,5 @@
+#include "formats/context.h"
 #include "formats/onnx.h"
-#include "formats/onnx/context.h"
 #include "formats/onnx/segments.h"
 
 namespace hotgraph {

@@ -6,7 +6,7 @@
 
 #include "base/mapped_file.h"
 #include "base/text.h"
-#include "formats/onnx/context.h"
+#include "formats/context.h"
 #include "formats/onnx/wire.h"
 #include "formats/sniff.h"
 

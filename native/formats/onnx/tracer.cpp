@@ -1,6 +1,6 @@
 #include "formats/onnx/tracer.h"
 
-#include "formats/onnx/context.h"
+#include "formats/context.h"
 
 namespace hotgraph::onnx {
 

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace hotgraph::onnx {
+namespace hotgraph {
 
 /// Who is at fault when shapes or types do not fit: the caller only where the inputs have a say in them.
 enum class Blame : uint8_t { Model, Inputs };
@@ -23,4 +23,4 @@ enum class Blame : uint8_t { Model, Inputs };
   }
 }
 
-}  // namespace hotgraph::onnx
+}  // namespace hotgraph

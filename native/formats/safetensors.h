@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "formats/stored_tensor.h"
+
+namespace hotgraph {
+
+/// Maps a safetensors file, or every shard that an index lists if the path ends in ".json".
+/// Throws ModelError or UnsupportedError, with the path.
+StoredTensors read_safetensors(const std::filesystem::path& path);
+
+}  // namespace hotgraph
