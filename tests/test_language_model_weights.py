@@ -118,7 +118,7 @@ def test_the_device_holds_little_more_than_the_file_and_the_cache(own_runtime, f
     seeded = SeededModel(sizes, format)
     stored = sum(weight.data.nbytes for weight in seeded.weights.values())
     cache = sizes.layers * 2 * sizes.kv_heads * sizes.context * sizes.head_size * 2
-    with opened(seeded, own_runtime) as model:
+    with opened(seeded, own_runtime, context=sizes.context) as model:
         assert cache <= own_runtime.stats()["arena_bytes"] <= 1.15 * cache
         for length in (1, 3, 200):
             assert len(list(model.generate_ids(some_ids(length, seed=length), max_tokens=3))) == 3
