@@ -7,8 +7,14 @@ import onnx
 import pytest
 
 import hotgraph as hg
+from llm_support import SeededModel, Sizes
 from samples import dense, dense_model, rows
 from support import relative_error
+from tokenizer_samples import write_saying
+
+
+class EntryNotFoundError(OSError):
+    pass
 
 
 @pytest.fixture
@@ -19,7 +25,7 @@ def repository(monkeypatch, tmp_path):
 
     def download(name, filename):
         if name != "org/repo" or not (files / filename).exists():
-            raise OSError("404 Not Found")
+            raise EntryNotFoundError("404 Not Found")
         link = tmp_path / "snapshot" / filename
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to((files / filename).rename(tmp_path / f"blob-{abs(hash(filename))}"))
@@ -56,3 +62,32 @@ def test_a_missing_extra_gives_the_install_command(runtime, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(hg.UnsupportedError, match="pip install huggingface_hub"):
         hg.load("hf:org/repo/model.onnx", device=runtime)
+
+
+def left_on_the_hub(repository):
+    return [path.name for path in repository.rglob("*") if path.is_file()]
+
+
+def test_fetches_only_what_a_language_model_needs(runtime, repository):
+    write_saying(repository, "Yes<|over|>")
+    (repository / "pytorch_model.bin").touch()
+    with hg.LanguageModel("hf:org/repo", device=runtime) as model:
+        assert "".join(model.chat([{"role": "user", "content": "Hi"}])) == "Yes"
+    assert left_on_the_hub(repository) == ["pytorch_model.bin"]
+
+
+@pytest.mark.parametrize("name", ["hf:org/repo", "hf:org/repo/onnx/model-00002-of-00003.gguf"])
+def test_fetches_every_shard(runtime, repository, name):
+    seeded = SeededModel(Sizes(layers=1))
+    if name.endswith(".gguf"):
+        seeded.write_gguf(repository / "onnx" / "model.gguf", shards=3)
+    else:
+        seeded.write_safetensors(repository, shards=3)
+    with hg.LanguageModel(name, device=runtime) as model:
+        assert relative_error(model.logits([1, 2]), seeded.logits([1, 2])) < 1e-2
+    assert left_on_the_hub(repository) == []
+
+
+def test_a_repository_without_a_configuration_suggests_a_gguf_file(runtime, repository):
+    with pytest.raises(hg.ModelError, match=r"'config\.json'.*hf:org/repo/file\.gguf"):
+        hg.LanguageModel("hf:org/repo", device=runtime)

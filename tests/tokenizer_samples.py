@@ -119,6 +119,6 @@ def write_model(model, path, tokenizer, template=TEMPLATE):
 
 def write_saying(path, text, template=TEMPLATE):
     """A model with a token for each byte, which follows a new line with `text`. No byte may come twice."""
-    tokenizer = byte_level(size=256 + len(CONTROL))
+    tokenizer = byte_level(size=256 + len(CONTROL) + 1)  # The gguf package cannot write an empty list of merges.
     model = reciting(tokenizer.get_vocab_size(), tokenizer.encode(f"\n{text}").ids)
     return write_model(model, path, tokenizer, template)
