@@ -99,16 +99,18 @@ Lane::Ports Lane::prepare_ports(const Plan& plan, std::span<const TensorType> in
 }
 
 void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links) {
+  const Slots slots{arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses};
   Link* link = links.find(executable.get());
-  if (link == nullptr || !link->linked) {
-    schedule_.fill(executable->plan, {arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses});
-  }
   if (link == nullptr) {
+    schedule_.fill(executable->plan, slots);
     launch(executable->plan, stream);
-    links.insert(executable.get(), {executable, nullptr});
+    links.insert(executable.get(), {executable, {}, nullptr});
     return;
   }
-  if (!link->linked) link->linked = runtime_->backend().link(stream, schedule_.launches());
+  if (!link->linked) {
+    link->schedule.fill(executable->plan, slots);
+    link->linked = runtime_->backend().link(stream, link->schedule.launches());
+  }
   if (checks_) poison(stream, arena_->address(), executable->plan.arena_bytes);
   link->linked->replay();
   ++runtime_->counters().replays;

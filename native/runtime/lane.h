@@ -40,6 +40,7 @@ class Lane {
   };
   struct Link {
     ExecutablePtr executable;
+    Schedule schedule;  ///< Holds the addresses that `linked` refers to.
     std::unique_ptr<Linked> linked;
   };
   /// By plan, for one stream. An entry without `linked` is a plan that has run once.
