@@ -5,12 +5,15 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import hotgraph as hg
+from llm_checks import assert_logits, opened, some_ids
+from llm_support import BLOCK_FORMATS, SCALE_FIELDS, SeededModel, Sizes, Weight
 from op_cases import formulas
 from op_cases.windows import convolve
 from support import load_checked, make_model, node, relative_error, run_python
@@ -37,8 +40,8 @@ ISAS = [isa for isa in ("portable", "neon", "avx2", "avx512") if is_available(is
 
 @pytest.fixture(scope="module", params=ISAS)
 def cpu(request):
-    with open_cpu(request.param, threads=3) as opened:
-        yield opened
+    with open_cpu(request.param, threads=3) as runtime:
+        yield runtime
 
 
 def normal(*shape, seed=0):
@@ -59,8 +62,8 @@ def evaluate(runtime, nodes, feeds, constants=None, opset=20):
 
 
 def test_the_widest_instruction_set_is_the_default():
-    with open_cpu(threads=3) as opened:
-        assert f"({ISAS[-1]}, 3 threads)" in opened.description
+    with open_cpu(threads=3) as runtime:
+        assert f"({ISAS[-1]}, 3 threads)" in runtime.description
 
 
 @pytest.mark.parametrize("isa", ["sse9", "avx2" if "neon" in ISAS else "neon"])
@@ -70,11 +73,14 @@ def test_an_instruction_set_that_cannot_be_had_is_an_error(isa):
 
 
 @pytest.mark.parametrize("isa", ISAS[:-1])
-def test_the_op_table_passes_with_the_narrower_instruction_sets(isa):
-    table = Path(__file__).with_name("test_ops.py")
+@pytest.mark.parametrize(
+    "subject", ["ops", *(f"language_model_{part}" for part in ("weights", "attention", "sampling"))]
+)
+def test_the_tests_of_kernels_pass_with_the_narrower_instruction_sets(isa, subject):
+    tests = Path(__file__).with_name(f"test_{subject}.py")
     # The CPU computes in float32 whatever the precision, so those cases would only repeat the others.
     options = ["-q", "-p", "no:cacheprovider", "-k", "not lower_precision"]
-    result = run_python("-m", "pytest", *options, table, HOTGRAPH_CPU_ISA=isa, PYTEST_ADDOPTS="")
+    result = run_python("-m", "pytest", *options, tests, HOTGRAPH_CPU_ISA=isa, PYTEST_ADDOPTS="")
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
 
 
@@ -248,6 +254,27 @@ def test_blocked_kernels_match_float64(cpu, name):
     assert relative_error(got, want) < 2e-6
 
 
+# ---- Language models
+
+
+@pytest.mark.parametrize("format", BLOCK_FORMATS)
+def test_the_largest_codes_and_activations_overflow_no_sum(cpu, format):
+    # A row's bytes change once, at each place in turn, which pairs extreme codes with extreme scales in any layout.
+    elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]]
+    before = np.tri(size, dtype=bool)
+    blocks = np.concatenate([np.where(before, *fills) for fills in [(0, 255), (255, 0), (128, 127)]]).astype(np.uint8)
+    for at in SCALE_FIELDS[format]:
+        blocks[:, at : at + 2] = np.float16([0.01]).view(np.uint8)
+    seeded = SeededModel(Sizes(layers=1, width=elements, vocabulary=len(blocks)))
+    for name in ("blk.0.attn_output.weight", "blk.0.ffn_down.weight"):
+        seeded.weights[name].data[:] = 0
+    seeded.weights["token_embd.weight"].data[:2] = [[1], [-1]]
+    seeded.weights["output_norm.weight"].data[:] = 1
+    seeded.weights["output.weight"] = Weight(format, blocks)
+    with opened(seeded, cpu) as model:
+        assert_logits(model, [0, 1], seeded.logits([0, 1]), 1e-5)
+
+
 # ---- Threads
 
 
@@ -263,6 +290,17 @@ def test_the_number_of_threads_changes_no_bit(thread_counts, name):
     first, *others = (evaluate(runtime, nodes, feeds, constants)[0] for runtime in thread_counts)
     for other in others:
         np.testing.assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("format", ["F16", "Q4_K"])
+def test_the_number_of_threads_changes_no_logit(thread_counts, format):
+    seeded, ids = SeededModel(Sizes(layers=1), format), some_ids(400)
+    results = []
+    for runtime in thread_counts:
+        with opened(seeded, runtime) as model:
+            results.append([model._logits(ids, chunk) for chunk in (1, 0)])
+    for other in results[1:]:
+        np.testing.assert_array_equal(other, results[0])
 
 
 def test_callers_that_share_the_pool_each_get_their_own_result(thread_counts):
@@ -301,7 +339,7 @@ def test_the_default_number_of_threads_follows_the_affinity_mask():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        with open_cpu() as opened:
-            assert opened.description.endswith(", 1 thread)")
+        with open_cpu() as runtime:
+            assert runtime.description.endswith(", 1 thread)")
     finally:
         os.sched_setaffinity(0, allowed)
