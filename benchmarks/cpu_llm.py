@@ -61,7 +61,7 @@ def _measure(recipe: str, phase: str, settings: Settings) -> Row:
         settings.runtime() as runtime,
         hg.LanguageModel(file, device=runtime, context=CONTEXT) as model,
     ):
-        ours, theirs = take_turns(lambda: rates(model, TOKENS, repetitions=1)[0], peer_rate, turns=7, calls=1)
+        ours, theirs = take_turns(lambda: rates(model, TOKENS, repetitions=1)[0], peer_rate, turns=5, calls=1)
         want = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(peer.ctx, -1), [model.vocabulary_size])
         error = relative_error(model._logits(ids, len(batches[0]))[-1], want)
     row = {"hotgraph_tps": ours, "llama_cpp_tps": theirs, "ratio": ours / theirs, "error": error}

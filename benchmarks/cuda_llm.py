@@ -46,7 +46,7 @@ ERROR_LIMIT = 0.2
 LEGEND = f"""\
 hotgraph_tps: median tokens a second, in a prompt of {PROMPT} or in {REPLY} greedy tokens from the Python iterator.
 recorded_tps: llama.cpp without sampling, as recorded on one H100 80GB HBM3, and not measured in this run.
-error: relative L2 between the logits of decoding and of prefill, which share no matrix or attention kernel.
+error: relative L2 between the logits of decoding and of prefill, which take different kernels.
 device_mb: weights, KV cache, arena and cached blocks. bound_mb: the file and the KV cache, plus 15% and 300 MB."""
 
 
