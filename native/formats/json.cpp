@@ -82,7 +82,7 @@ class Parser {
       if (!accept_token("\"")) expected("a key in double quotes");
       std::string key = string();
       if (!accept_token(":")) expected("':'");
-      members.emplace_back(std::move(key), value(depth + 1));
+      members.push_back({std::move(key), value(depth + 1)});
     } while (accept_token(","));
     if (!accept("}")) expected("',' or '}'");
     return members;
@@ -132,7 +132,8 @@ class Parser {
 
   uint32_t code_unit() {
     uint32_t unit = 0;
-    if (rest_.size() < 4 || std::from_chars(rest_.data(), rest_.data() + 4, unit, 16).ptr != rest_.data() + 4) {
+    const std::string_view hex = rest_.substr(0, 4);
+    if (std::from_chars(hex.data(), hex.data() + hex.size(), unit, 16).ptr - hex.data() != 4) {
       expected("four hexadecimal digits");
     }
     take(4);
@@ -168,11 +169,13 @@ class Parser {
 
 }  // namespace
 
+bool Json::is_null() const { return as<std::monostate>() != nullptr; }
+
 const Json* Json::find(std::string_view key) const {
   const Object* members = as<Object>();
   if (members == nullptr) return nullptr;
-  const auto found = std::find_if(members->rbegin(), members->rend(), [&](const auto& m) { return m.first == key; });
-  return found == members->rend() ? nullptr : &found->second;
+  const auto found = std::find_if(members->rbegin(), members->rend(), [&](const auto& m) { return m.key == key; });
+  return found == members->rend() ? nullptr : &found->value;
 }
 
 void append(std::string& out, const Json& json) {

@@ -4,29 +4,37 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <variant>
 #include <vector>
 
 namespace hotgraph {
 
 struct Json {
+  struct Member;
   using Array = std::vector<Json>;
   /// In the order of the text, with any repeated keys.
-  using Object = std::vector<std::pair<std::string, Json>>;
+  using Object = std::vector<Member>;
 
   /// A number is an int64_t if it is written as an integer and fits.
   std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value;
 
   /// Null if it is something else.
   template <class T>
-  const T* as() const {
-    return std::get_if<T>(&value);
-  }
-  bool is_null() const { return as<std::monostate>() != nullptr; }
+  const T* as() const;
+  bool is_null() const;
   /// The last member with this key, as in Python. Null if there is none, or if this is not an object.
   const Json* find(std::string_view key) const;
 };
+
+struct Json::Member {
+  std::string key;
+  Json value;
+};
+
+template <class T>
+const T* Json::as() const {
+  return std::get_if<T>(&value);
+}
 
 /// For messages: a scalar's value, "a list" or "an object".
 void append(std::string& out, const Json& json);

@@ -178,7 +178,7 @@ bool is_shard(const fs::path& file) { return file.filename().native().find("-of-
 
 /// The safetensors file or index that a path stands for.
 fs::path find_safetensors(const fs::path& folder, const fs::path& given) {
-  const fs::path single = folder / "model.safetensors", index = folder / "model.safetensors.index.json";
+  fs::path single = folder / "model.safetensors", index = folder / "model.safetensors.index.json";
   if (given != folder && given.extension() == ".safetensors") return is_shard(given) ? index : given;
   if (is_there(single) && given != index) return single;
   if (is_there(index)) return index;

@@ -45,7 +45,7 @@ Settings settings_under(const Metadata& metadata, const std::string& prefix) {
   };
   Json::Object members;
   for (const auto& [key, value] : metadata) {
-    if (key.starts_with(prefix)) members.emplace_back(key.substr(prefix.size()), std::visit(to_json, value));
+    if (key.starts_with(prefix)) members.push_back({key.substr(prefix.size()), std::visit(to_json, value)});
   }
   return {{std::move(members)}, prefix};
 }
