@@ -23,7 +23,7 @@ ifneq ($(NVCC),)
   EXTRAS := llm,cuda
 endif
 NATIVE := $(shell find native cuda_src -type f)
-CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/*))
+CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/* examples/*))
 INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
 
 .PHONY: install demo test test-models bench lint format clean

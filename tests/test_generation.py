@@ -186,3 +186,16 @@ def test_a_long_load_shows_progress_only_on_a_terminal(runtime, seeded_path, mon
     hg.LanguageModel(seeded_path, device=runtime).close()
     shown = screen.getvalue()
     assert (shown.startswith("\rloading: ") and shown.endswith(" \r")) if terminal else shown == ""
+
+
+def test_a_signal_handler_that_calls_back_in_gets_an_error(runtime, seeded_path):
+    with hg.LanguageModel(seeded_path, device=runtime) as model:
+        step = model._native.generate([7] * 2000, hg._core.GenerationOptions()).next
+        calls = [functools.partial(ctypes.CDLL(None)["raise"], int(signal.SIGUSR1)), step]
+        before = signal.signal(signal.SIGUSR1, lambda *_: model.close())
+        try:
+            with pytest.raises(hg.DeviceError, match="signal handler"):
+                list(map(operator.methodcaller("__call__"), calls))
+        finally:
+            signal.signal(signal.SIGUSR1, before)
+        assert len(list(model.generate_ids([7], max_tokens=3, ignore_eos=True))) == 3

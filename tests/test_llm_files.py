@@ -1,5 +1,6 @@
 """Language models' files: the forms that they come in, and the errors for those that cannot be run."""
 
+import dataclasses
 import json
 import struct
 
@@ -328,3 +329,30 @@ def test_changed_bytes_give_an_error_or_a_model(each_file, runtime):
         except (hg.ModelError, hg.UnsupportedError):
             refused += 1
     assert refused > 100
+
+
+def test_yarns_attn_factor_multiplies_its_usual_one(model, logits, tmp_path):
+    def with_yarn(name, **factors):
+        scaling = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, **factors}
+        model.write_safetensors(tmp_path / name, {"rope_scaling": scaling})
+        return logits(tmp_path / name)
+
+    got = with_yarn("relative", attn_factor=0.5)
+    assert relative_error(got, with_yarn("absolute", attention_factor=0.5 * (1 + 0.1 * np.log(4)))) < 1e-3
+    assert relative_error(got, with_yarn("usual")) > 1e-2
+
+
+def test_the_base_survives_rope_scaling_beside_rope_parameters(logits, tmp_path):
+    model = SeededModel(dataclasses.replace(TINY, rope_base=30.0))
+    config = {
+        "rope_theta": None,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 30.0},
+        "rope_scaling": {"type": "linear", "factor": 1.0},
+    }
+    model.write_safetensors(tmp_path, config)
+    assert relative_error(logits(tmp_path), model.logits(IDS)) < 5e-3
+
+
+def test_a_key_that_early_converters_wrote_by_default_is_no_refusal(model, logits, tmp_path):
+    path = model.write_gguf(tmp_path / "m.gguf", {"llama.use_parallel_residual": True})
+    assert relative_error(logits(path), model.logits(IDS)) < 5e-3

@@ -219,3 +219,11 @@ def test_a_missing_or_unfit_library_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(hg.UnsupportedError, match="extra 'llm': run `pip install 'tokenizers<1'"):
         from_metadata(metadata)
+
+
+def test_a_turn_marker_typed_as_ordinary_is_still_one_token():
+    metadata = byte_level_metadata(byte_level())
+    tokens = [*metadata["tokenizer.ggml.tokens"], "<end_of_turn>"]
+    kinds = [*metadata["tokenizer.ggml.token_type"], 1]
+    built = from_metadata(byte_level_metadata(byte_level(), tokens=tokens, token_type=kinds))
+    assert built.encode("a<end_of_turn>")[-1] == len(tokens) - 1

@@ -14,7 +14,8 @@ namespace {
 
 /// Each token reads the weights anew. Past this many, unpacking them once for the tensor cores costs less.
 constexpr int64_t kMaxPackedTokens = 4;
-constexpr int kBlocksPerMultiprocessor = 1;
+/// For each multiprocessor. Floats have no ring, and on an H100 need twice the warps to keep memory busy.
+constexpr int kPackedBlocks = 1, kFloatBlocks = 2;
 /// Under half of a Hopper multiprocessor's, so that the next kernel can fill its rings while this one works.
 constexpr int kSharedBudget = 110 << 10;
 /// Bounds a block's partial sums.
@@ -111,14 +112,15 @@ Selection select_matvec(const Context& context, const Problem& problem) {
   std::ranges::transform(weights, parts.begin(), describe);
 
   const bool gated = linear.gate != op::Activation::None;
-  const int blocks = share_blocks(parts, gated, context.multiprocessors * kBlocksPerMultiprocessor);
+  const bool floats = std::ranges::none_of(weights, &Weight::packed);
+  const int blocks = share_blocks(parts, gated, context.multiprocessors * (floats ? kFloatBlocks : kPackedBlocks));
   // The kernel has a little static shared memory too.
   const int limit = static_cast<int>(context.max_shared_bytes) - 1024;
   const int shared_bytes = lay_out_shared_memory(prepared, parts, std::min(kSharedBudget, limit));
   if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
 
   const LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,
-                          static_cast<size_t>(shared_bytes)};
+                          static_cast<size_t>(shared_bytes), dim3(), floats};
   Selection selection = accept(cat("matvec ", format_names(weights)), [=](CudaStream& stream, const Arguments& given) {
     MatvecArguments arguments = prepared;
     arguments.x = given.inputs[op::Linear::kData].as<float>();

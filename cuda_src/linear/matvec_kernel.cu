@@ -17,9 +17,9 @@ namespace hotgraph::cuda {
 namespace {
 
 constexpr int kThreads = kMatvecWarps * kWarpSize;
-/// What a warp asks L2 for before the wait: bytes beyond its ring, or tiles of floats.
+/// What a warp asks L2 for before the wait: bytes beyond its ring. Prefetching floats measured slower.
 constexpr int kPrefetchBytes = 4096;
-constexpr int kPrefetchFloatTiles = 2;
+
 constexpr int kLaneBytes = 16;
 constexpr int kPiece = 8;
 
@@ -275,15 +275,6 @@ __device__ __forceinline__ void multiply_floats(const MatvecArguments& arguments
   }
 }
 
-__device__ __forceinline__ void prefetch_floats(const MatvecPart& part, int first_group, const Stretch& stretch) {
-  const int row = (first_group + stretch.group) * kGroupRows + lane_index();
-  if (part.vector == 1 || lane_index() >= kGroupRows || row >= part.rows) return;
-  constexpr int kTileBytes = kWarpSize * kLaneBytes;
-  const int start = stretch.tile * kTileBytes;
-  prefetch_range(part.data + int64_t{row} * part.row_stride + start,
-                 min(min(stretch.left, kPrefetchFloatTiles) * kTileBytes, part.row_stride - start));
-}
-
 __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ MatvecArguments arguments) {
   extern __shared__ uint4 memory[];
   __shared__ float warp_squares[kMatvecWarps];
@@ -301,11 +292,7 @@ __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ Ma
   const Share share(part, warps);
   const Stretch stretch(share, warp - side * warps);
   Ring ring(part, share, stretch, rings + warp * arguments.ring_bytes);
-  if (part.format == Quant::None) {
-    prefetch_floats(part, share.first_group, stretch);
-  } else {
-    ring.start(part);
-  }
+  if (part.format != Quant::None) ring.start(part);
 
   const float squares = warp_sum(prepare_x(arguments, shared));
   if (lane_index() == 0) warp_squares[warp] = squares;

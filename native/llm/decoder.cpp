@@ -44,6 +44,25 @@ Decoder::Decoder(llm::Checkpoint checkpoint, std::shared_ptr<Runtime> runtime, c
   stepper_ = std::make_unique<llm::Stepper>(std::move(checkpoint), runtime_, options);
 }
 
+std::unique_lock<std::mutex> Decoder::take_turn() {
+  if (calling_back_ == std::this_thread::get_id()) {
+    fail<DeviceError>("a language model cannot be used from a callback or a signal handler that interrupted it");
+  }
+  return std::unique_lock(mutex_);
+}
+
+void Decoder::between_chunks() {
+  if (!on_chunk_) return;
+  calling_back_ = std::this_thread::get_id();
+  try {
+    on_chunk_();
+  } catch (...) {
+    calling_back_ = std::thread::id();
+    throw;
+  }
+  calling_back_ = std::thread::id();
+}
+
 llm::Stepper& Decoder::stepper() {
   runtime_->require_open();
   if (!stepper_) fail<DeviceError>("the language model is closed");
@@ -74,7 +93,7 @@ void Decoder::end_generation() {
 uint64_t Decoder::start(std::span<const int64_t> prompt, const GenerationOptions& options) {
   check_tokens(prompt);
   const op::SampleSettings settings = settings_for(options);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   stepper().set_sampling(settings);
   end_generation();
   prompt_.assign(prompt.begin(), prompt.end());
@@ -100,7 +119,7 @@ void Decoder::read_prompt() {
     // Staying one chunk ahead keeps the device busy, and still lets the caller stop it soon.
     if (earlier) earlier->wait();
     earlier = runtime_->stream().record();
-    if (on_chunk_) on_chunk_();
+    between_chunks();
   }
 }
 
@@ -137,7 +156,7 @@ std::optional<int64_t> Decoder::advance() {
 }
 
 std::optional<int64_t> Decoder::next(uint64_t generation) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   stepper();
   if (generation != generation_) return std::nullopt;
   try {
@@ -151,13 +170,13 @@ std::optional<int64_t> Decoder::next(uint64_t generation) {
 HostTensor Decoder::logits(std::span<const int64_t> ids, int64_t chunk) {
   check_tokens(ids);
   if (chunk < 0) fail<InputError>("chunk: expected 0 or more, given ", chunk);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   if (chunk == 0) chunk = stepper().chunk();
   HostTensor logits = HostTensor::allocate({DType::F32, {std::ssize(ids), info_.vocabulary}});
   end_generation();
   tokens_.assign(ids.begin(), ids.end());
   for (computed_ = 0; computed_ < std::ssize(ids);) {
-    if (on_chunk_ && computed_ > 0) on_chunk_();
+    if (computed_ > 0) between_chunks();
     const int64_t count = std::min(chunk, std::ssize(ids) - computed_);
     stepper().feed(computed_, ids.subspan(computed_, count));
     stepper().step(DecoderGraph::kLogits, count).queue_download(logits.as<float>() + computed_ * info_.vocabulary);
@@ -168,12 +187,12 @@ HostTensor Decoder::logits(std::span<const int64_t> ids, int64_t chunk) {
 }
 
 int64_t Decoder::cached_tokens() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   return cached();
 }
 
 void Decoder::reset() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   stepper();
   computed_ = 0;
   end_generation();
@@ -181,12 +200,12 @@ void Decoder::reset() {
 
 PlanInfo Decoder::explain(int64_t count) {
   if (count < 1 || count > info_.context) fail<InputError>("tokens: expected 1 to ", info_.context, ", given ", count);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   return stepper().explain(count);
 }
 
 void Decoder::close() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   computed_ = 0;
   end_generation();
   stepper_.reset();

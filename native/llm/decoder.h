@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <mutex>
+#include <thread>
 
 #include "llm/stepper.h"
 
@@ -31,6 +33,8 @@ class Decoder {
     std::unique_ptr<Event> arrived;
   };
 
+  std::unique_lock<std::mutex> take_turn();
+  void between_chunks();
   llm::Stepper& stepper();
   void check_tokens(std::span<const int64_t> tokens) const;
   int64_t cached() const { return std::min(computed_, std::ssize(tokens_)); }
@@ -46,6 +50,7 @@ class Decoder {
   std::function<void()> on_chunk_;
 
   std::mutex mutex_;
+  std::atomic<std::thread::id> calling_back_;  ///< The thread that holds the mutex, while it is in `on_chunk_`.
   /// Declared before the stepper, which waits for the copies into it when it is destroyed.
   std::unique_ptr<Buffer> mailbox_;
   std::unique_ptr<llm::Stepper> stepper_;

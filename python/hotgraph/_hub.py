@@ -87,13 +87,13 @@ def _safetensors_shards(index_path: str) -> list[str]:
         return []  # The loader says what is wrong with it.
 
 
-def _fetch_folder(repository: str, folder: list[str]) -> str:
+def _fetch_folder(repository: str, folder: list[str], weights: str = "model.safetensors") -> str:
     try:
         config = _download(repository, *folder, "config.json")
     except _AbsentError as error:
         raise ModelError(f"{error} (name a GGUF file in full, as in 'hf:{repository}/file.gguf')") from error
     try:
-        _download(repository, *folder, "model.safetensors")
+        _download(repository, *folder, weights)
     except _AbsentError as no_single_file:
         try:
             index = _download(repository, *folder, "model.safetensors.index.json")
@@ -111,6 +111,9 @@ def fetch_language_model(name: str) -> str:
     """Downloads a GGUF file with its other shards, or what is needed of a safetensors folder, and gives its path."""
     repository, parts = _split(name, 2, "'hf:org/repo' or 'hf:org/repo/file.gguf'")
     filename = parts[-1] if parts else ""
+    if filename.endswith(".safetensors") and filename != "model.safetensors" and "-of-" not in filename:
+        _download(repository, *parts)
+        return os.path.join(_fetch_folder(repository, parts[:-1], filename), filename)
     if not filename.lower().endswith(".gguf"):
         return _fetch_folder(repository, parts[:-1] if filename.endswith((".safetensors", ".json")) else parts)
     path = _download(repository, *parts)

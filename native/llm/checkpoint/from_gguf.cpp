@@ -18,7 +18,7 @@ constexpr auto kRefusals = std::to_array<Refusal>({
     {"logit_scale", "scaling the logits", 1},
     {"residual_scale", "scaling the residual", 1},
     {"embedding_scale", "scaling the embeddings", 1},
-    {"use_parallel_residual", "a parallel residual"},
+
     {"attention.causal", "bidirectional attention", 1},
     {"attention.max_alibi_bias", "ALiBi"},
     {"attention.clamp_kqv", "clamping q, k and v"},

@@ -115,7 +115,7 @@ void read_scaling(const Settings& parameters, const Settings& config, const Desc
     const double above = parameters.real("mscale", 0), below = parameters.real("mscale_all_dim", 0);
     const double usual =
         above > 0 && below > 0 ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below) : yarn_magnitude(factor);
-    rope.magnitude = parameters.positive("attention_factor", usual);
+    rope.magnitude = parameters.positive("attention_factor", usual * parameters.positive("attn_factor", 1));
   } else {
     parameters.unsupported(type_key, "that scaling of RoPE");
   }
@@ -136,7 +136,10 @@ Rope read_rope(const Settings& config, const Description& model, std::string_vie
   rope.size = static_cast<int64_t>(static_cast<double>(model.head_size) * part);
   check_head(model.head_size, rope.size);
   const bool is_local = architecture.windows == Windows::Periodic && layer_type == kSliding;
-  rope.base = parameters.positive("rope_theta", config.positive(is_local ? "rope_local_base_freq" : "rope_theta", 1e4));
+  // Adding rope_scaling to a config in the new form leaves the base where it was.
+  const double base = config.section("rope_parameters").positive("rope_theta", 1e4);
+  rope.base =
+      parameters.positive("rope_theta", config.positive(is_local ? "rope_local_base_freq" : "rope_theta", base));
   read_scaling(parameters, config, model, rope);
   return rope;
 }

@@ -72,6 +72,8 @@ def generate(arguments: argparse.Namespace) -> Report | None:
     with _model(arguments) as model:
         pieces = model.generate(prompt, max_tokens=arguments.max_tokens, **_given(arguments, _SAMPLING))
         text = "".join(pieces if arguments.json else _show(pieces))
+        if max(model._cached_tokens + 1, len(model.tokenize(prompt))) >= model.context:
+            print("hotgraph: the context is full: -c makes it larger", file=sys.stderr)
     return Report(text, {"device": model.runtime.device, "text": text}) if arguments.json else None
 
 

@@ -29,6 +29,16 @@ class _Kind(enum.IntEnum):
 
 
 _MATCHED_WHOLE = {_Kind.UNKNOWN, _Kind.CONTROL, _Kind.USER_DEFINED}
+# Some files type these as ordinary tokens, which would split every chat prompt's markers into letters.
+_TURN_MARKERS = {
+    "<start_of_turn>",
+    "<end_of_turn>",
+    "<|im_start|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+}
 
 
 def _merges_by_score(scores: Mapping[str, float]) -> list[str]:
@@ -100,6 +110,7 @@ class GgufVocabulary:
         # Phi-3's markers swallow the white space after them, and the format has no key to say so.
         strips = self._model == "llama" and self._metadata.get("general.architecture") == "phi3"
         ends = {self._token_id(key) for key in ("bos", "eos", "eot", "eom")}
+        ends |= {index for index, token in enumerate(self._tokens) if token in _TURN_MARKERS}
         return [
             {
                 "id": index,
