@@ -45,7 +45,7 @@ void launch_untyped(CudaStream& stream, const void* function, const LaunchShape&
   // gain more from overlapping than from L1.
   constexpr uint64_t kShortBlocksEach = 16;
   const uint64_t blocks = uint64_t{shape.blocks.x} * shape.blocks.y * shape.blocks.z;
-  if (context.dependent_launch && !shape.streams_through_l1 && blocks <= kShortBlocksEach * context.multiprocessors) {
+  if (context.dependent_launch && blocks <= kShortBlocksEach * context.multiprocessors) {
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attribute.val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;

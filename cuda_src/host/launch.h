@@ -18,8 +18,6 @@ struct LaunchShape {
   dim3 threads;
   size_t shared_bytes = 0;  ///< Dynamic, up to Context::max_shared_bytes.
   dim3 cluster{1, 1, 1};    ///< Must divide `blocks`. More than one block needs a Context::code_capability of 90.
-  /// Its loads in flight need more L1 than is left beside the most shared memory.
-  bool streams_through_l1 = false;
 };
 
 /// Queues a __global__ function or a cudaKernel_t. Where the context allows, it may start before the kernel ahead of it

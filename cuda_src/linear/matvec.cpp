@@ -120,7 +120,7 @@ Selection select_matvec(const Context& context, const Problem& problem) {
   if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
 
   const LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,
-                          static_cast<size_t>(shared_bytes), dim3(), floats};
+                          static_cast<size_t>(shared_bytes)};
   Selection selection = accept(cat("matvec ", format_names(weights)), [=](CudaStream& stream, const Arguments& given) {
     MatvecArguments arguments = prepared;
     arguments.x = given.inputs[op::Linear::kData].as<float>();

@@ -32,6 +32,15 @@ __device__ __forceinline__ void prefetch_range([[maybe_unused]] const void* star
 #endif
 }
 
+/// For constants. It takes no room in L1, most of which is shared memory.
+__device__ __forceinline__ uint4 read_once(const void* address) {
+  uint4 bits;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "l"(address));
+  return bits;
+}
+
 /// await_copies for a count that is not a constant.
 template <int kMost = kMaxStages - 1>
 __device__ __forceinline__ void await_all_but(int pending) {
@@ -250,7 +259,7 @@ __device__ __forceinline__ void multiply_floats(const MatvecArguments& arguments
       [[maybe_unused]] uint4 loaded[kGroupRows];
       if constexpr (kVector > 1) {
 #pragma unroll
-        for (int row = 0; row < kGroupRows; ++row) loaded[row] = __ldcs(reinterpret_cast<const uint4*>(address(row)));
+        for (int row = 0; row < kGroupRows; ++row) loaded[row] = read_once(address(row));
         // Keeps the compiler from saving registers by delaying some of the loads.
         __syncwarp(__activemask());
       }

@@ -17,7 +17,8 @@ constexpr size_t kLeastStagingBytes = size_t{1} << 20;
 }  // namespace
 
 const TensorType& type_of(const Data& data) {
-  return std::visit([](const TensorType& type) -> const TensorType& { return type; }, data);
+  if (const auto* tensor = std::get_if<Tensor>(&data)) return *tensor;
+  return std::get<HostTensor>(data);
 }
 
 bool is_shared(const Data& data) {
@@ -69,6 +70,7 @@ std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<co
   }
   std::vector<Tensor> outputs;
   std::vector<Address> output_addresses;
+  output_addresses.reserve(executable.plan.outputs.size());
   for (const TensorType& type : executable.plan.outputs) {
     output_addresses.push_back(outputs.emplace_back(Tensor::allocate(*runtime_, type)).address());
   }
