@@ -150,6 +150,15 @@ def test_the_tokenizer_is_found_after_a_change_of_directory(runtime, tmp_path, m
         assert "".join(model.generate("\n")) == "ab"
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a script starts in the background ignores SIGINT, and Python then sets no handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_a_prefill_and_leaves_the_model_usable(runtime, seeded_path):
     ids = np.random.default_rng(0).integers(300, size=4000).tolist()
     with hg.LanguageModel(seeded_path, device=runtime) as model:
