@@ -34,7 +34,7 @@ target_compile_options(hotgraph_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${HOTGRAPH_WERROR}>:-Werror>>")
 
 # One object library for each layer.
-foreach(layer base ir formats passes device plan runtime load llm)
+foreach(layer base ir compose formats passes device plan runtime trace load llm)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/${layer}/*.cpp)
   if(sources)
     add_library(hotgraph_${layer} OBJECT ${sources})

@@ -58,7 +58,7 @@ class CudaBackend final : public Backend {
   bool is_host() const override { return false; }
 
   DType compute_type(DType declared, Precision precision) const override {
-    if (declared == DType::F32 && precision == Precision::F16) return DType::F16;
+    if (declared == DType::F32 && (precision == Precision::F16 || precision == Precision::FP8)) return DType::F16;
     if (declared == DType::F32 && precision == Precision::BF16) return DType::BF16;
     return declared;
   }

@@ -63,7 +63,8 @@ void define_types(nb::module_& module) {
       .value("stored", Precision::Stored)
       .value("tf32", Precision::TF32)
       .value("f16", Precision::F16)
-      .value("bf16", Precision::BF16);
+      .value("bf16", Precision::BF16)
+      .value("fp8", Precision::FP8);
 
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)

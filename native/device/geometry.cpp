@@ -36,7 +36,10 @@ GemmGeometry gemm_geometry(const Problem& problem) {
 
 WindowGeometry window_geometry(const Problem& problem, const op::Window& window) {
   const Shape& in = problem.inputs[op::kData].shape;
-  const Shape& out = problem.result.shape;
+  Shape out = problem.result.shape;
+  if (const auto* conv = std::get_if<op::Conv>(&problem.op); conv != nullptr && conv->shuffle > 1) {
+    out = {out[0], out[1] * conv->shuffle * conv->shuffle, out[2] / conv->shuffle, out[3] / conv->shuffle};
+  }
   return {.batch = in[0],
           .in_channels = in[1],
           .out_channels = out[1],

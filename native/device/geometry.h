@@ -19,7 +19,8 @@ struct GemmGeometry {
 };
 GemmGeometry gemm_geometry(const Problem& problem);
 
-/// A Conv or Pool with three spatial axes, of which the leading ones have size 1 if the op has fewer.
+/// A Conv or Pool with three spatial axes, of which the leading ones have size 1 if the op has fewer. Its
+/// output is as it is before any shuffle.
 struct WindowGeometry {
   using Axes = std::array<int64_t, 3>;
   int64_t batch = 0, in_channels = 0, out_channels = 0;

@@ -151,6 +151,12 @@ class Inference {
     return x();
   }
 
+  TensorType operator()(const op::Sort& op) const {
+    require(x().rank() > 0 && op.count >= 0 && op.count <= x().shape[-1], "cannot take the first ", op.count,
+            " of each row of ", x());
+    return {DType::I64, x().shape.sub(0, x().rank() - 1) + Shape{op.count}};
+  }
+
   TensorType operator()(const op::Gather& op) const {
     const TensorType& indices = in(1);
     require(indices.dtype == DType::I64, "indices must be int64, not ", indices.dtype);
@@ -187,7 +193,12 @@ class Inference {
                 x().shape[1] % op.groups == 0 && x().shape[1] / op.groups == w.shape[1] &&
                 w.shape[0] % op.groups == 0 && w.shape.sub(2, w.rank()) == op.window.size,
             "cannot convolve ", x(), " with weights ", w, " in ", op.groups, op.groups == 1 ? " group" : " groups");
-    return with_epilogue({x().dtype, slide(x().shape, w.shape[0], op.window, false)}, w.shape[0]);
+    Shape shape = slide(x().shape, w.shape[0], op.window, false);
+    if (const int64_t r = op.shuffle; r != 1) {
+      require(r > 1 && w.rank() == 4 && op.groups == 1 && shape[1] % (r * r) == 0, "cannot shuffle ", shape, " by ", r);
+      shape = {shape[0], shape[1] / (r * r), shape[2] * r, shape[3] * r};
+    }
+    return with_epilogue({x().dtype, shape}, w.shape[0]);
   }
 
   TensorType operator()(const op::Pool& op) const {

@@ -65,6 +65,7 @@ std::string describe(const Op& op) {
                    return cat("Reduce ", nth(o.kind, {"sum", "mean", "product", "max", "min", "argmax", "argmin"}));
                  },
                  [](const op::Scan&) { return cat("Scan"); },
+                 [](const op::Sort& o) { return cat("Sort ", o.descending ? "descending" : "ascending"); },
                  [](const op::Gather& o) { return cat("Gather axis=", o.axis, o.elementwise ? " elementwise" : ""); },
                  [](const op::Scatter& o) {
                    return cat("Scatter axis=", o.axis, nth(o.kind, {"", " add", " mul", " max", " min"}));
@@ -72,10 +73,12 @@ std::string describe(const Op& op) {
                  [](const op::MatMul& o) { return cat("MatMul", describe(o.epilogue)); },
                  [](const op::Conv& o) {
                    return cat("Conv", describe(o.window), o.groups > 1 ? cat(" groups=", o.groups) : "",
-                              describe(o.epilogue));
+                              describe(o.epilogue), o.shuffle > 1 ? cat(" shuffle=", o.shuffle) : "");
                  },
                  [](const op::Pool& o) { return cat("Pool ", nth(o.kind, {"max", "average"}), describe(o.window)); },
-                 [](const op::Norm& o) { return cat("Norm ", o.centre ? "layer" : "rms"); },
+                 [](const op::Norm& o) {
+                   return cat("Norm ", o.centre ? "layer" : "rms", describe(op::Epilogue{.activation = o.activation}));
+                 },
                  [](const op::Softmax&) { return cat("Softmax"); },
                  [](const op::Lookup& o) { return cat("Lookup ", info_of(o.format).name); },
                  [](const op::Linear& o) { return cat("Linear", describe(op::Epilogue{.activation = o.gate})); },
@@ -108,19 +111,23 @@ void append_key(std::string& key, const Op& op) {
                         [&](const op::Iota& o) { add_to_key(key, o.count); },
                         [&](const op::Reduce& o) { add_to_key(key, o.kind, o.axes); },
                         [&](const op::Scan&) {},
+                        [&](const op::Sort& o) { add_to_key(key, o.count, o.descending); },
                         [&](const op::Gather& o) { add_to_key(key, o.axis, o.elementwise); },
                         [&](const op::Scatter& o) { add_to_key(key, o.axis, o.kind); },
-                        [&](const op::MatMul& o) { add(key, o.epilogue); },
+                        [&](const op::MatMul& o) {
+                          add(key, o.epilogue);
+                          add_to_key(key, o.fp8);
+                        },
                         [&](const op::Conv& o) {
                           add(key, o.window);
                           add(key, o.epilogue);
-                          add_to_key(key, o.groups);
+                          add_to_key(key, o.groups, o.shuffle);
                         },
                         [&](const op::Pool& o) {
                           add(key, o.window);
                           add_to_key(key, o.kind, o.ceil_mode, o.count_padding);
                         },
-                        [&](const op::Norm& o) { add_to_key(key, o.centre, o.epsilon); },
+                        [&](const op::Norm& o) { add_to_key(key, o.centre, o.epsilon, o.activation); },
                         [&](const op::Softmax&) {},
                         [&](const op::Lookup& o) { add_to_key(key, o.format); },
                         [&](const op::Linear& o) {

@@ -80,6 +80,13 @@ struct Reduce {
 /// (x). The inclusive running sum along the last axis. Kernels see dense tensors of one type.
 struct Scan {};
 
+/// (x [..., C]) gives, as int64 [..., count], the positions along the last axis of the first `count` elements in sorted
+/// order. Equal elements keep their order, and a NaN is larger than any number. Kernels see dense tensors.
+struct Sort {
+  int64_t count = 0;
+  bool descending = false;
+};
+
 /// (data, int64 indices). A negative index counts from the end; one out of range is a Fault and is clamped.
 /// NumPy's take, or with `elementwise` its take_along_axis, where indices differs from data in shape only on `axis`.
 /// Kernels see dense tensors, and a result of data's type.
@@ -120,6 +127,7 @@ enum HeavyInput : uint8_t { kData, kWeight, kBias, kResidual };
 /// except that with b of rank 2 all of a's rows lie one stride apart. The result is dense.
 struct MatMul {
   Epilogue epilogue{};
+  bool fp8 = false;  ///< Permits for this product what Precision::FP8 permits for all.
 };
 
 /// A window that slides over one to three spatial axes.
@@ -129,10 +137,14 @@ struct Window {
 
 /// (x [N, C, spatial...], w [O, C / groups, size...], bias? [O], residual?), on floats.
 /// Kernels see x and the result channels-last with no gaps, and any strides on w.
+///
+/// A `shuffle` of r > 1, for two spatial axes and one group, makes the result [N, C', H * r, W * r] with C' = O / r^2:
+/// output (i * r + j) * C' + c of pixel (h, w) is channel c of pixel (h * r + i, w * r + j). The bias has O values.
 struct Conv {
   Window window;
   int64_t groups = 1;
   Epilogue epilogue{};
+  int64_t shuffle = 1;
 };
 
 /// (x [N, C, spatial...]). With `ceil_mode` the last window may overhang the padding, provided that it starts before
@@ -150,11 +162,12 @@ struct Pool {
 // by its definition in passes/decompose.cpp.
 
 /// (x [..., C], gain? [C], bias? [C]) over the last axis: LayerNorm, or without `centre` RMSNorm. The variance is
-/// taken about the mean, in float32. Kernels see dense tensors, with float32 gain and bias unless x is float64.
-/// x and the result may be stored in different float types.
+/// taken about the mean, in float32. The activation comes last, and is not Clamp. Kernels see dense tensors, with
+/// float32 gain and bias unless x is float64. x and the result may be stored in different float types.
 struct Norm {
   bool centre = true;
   float epsilon = 0;
+  Activation activation = Activation::None;
 };
 
 /// (x) over the last axis. A row that is all -inf gives NaN. Kernels see dense tensors, which may be stored in
@@ -174,9 +187,10 @@ struct Attention {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
-                        op::Iota, op::Reduce, op::Scan, op::Gather, op::Scatter, op::MatMul, op::Conv, op::Pool,
-                        op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention, op::Sample>;
+using Op =
+    std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
+                 op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter, op::MatMul, op::Conv, op::Pool,
+                 op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention, op::Sample>;
 
 template <class... Kinds>
 bool holds(const Op& op) {

@@ -17,7 +17,7 @@ class Evaluation {
 
   HostTensor run(const Op& op, Inputs inputs, const TensorType& type) {
     HostTensor result = HostTensor::allocate(type);
-    if (holds<op::Map, op::Iota, op::Reduce, op::Scan, op::Gather, op::Scatter>(op)) {
+    if (holds<op::Map, op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter>(op)) {
       run_primitive(op, inputs, result);
     } else {
       run_as_graph(op, inputs, result);

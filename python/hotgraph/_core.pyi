@@ -25,6 +25,7 @@ class Precision(enum.Enum):
     tf32 = 1
     f16 = 2
     bf16 = 3
+    fp8 = 4
 
 class TensorInfo:
     name: str

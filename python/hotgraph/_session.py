@@ -16,10 +16,15 @@ from hotgraph._types import TensorInfo, declared_type, tensor_info
 from hotgraph._values import UnfitValueError, Value
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-Precision = Literal["f16", "bf16", "tf32"]
+Precision = Literal["f16", "bf16", "tf32", "fp8"]
 Shapes = Mapping[str, Sequence[int]]
 
-PRECISIONS = {"f16": _core.Precision.f16, "bf16": _core.Precision.bf16, "tf32": _core.Precision.tf32}
+PRECISIONS = {
+    "f16": _core.Precision.f16,
+    "bf16": _core.Precision.bf16,
+    "tf32": _core.Precision.tf32,
+    "fp8": _core.Precision.fp8,
+}
 
 
 class BoundRun:

@@ -19,7 +19,8 @@ HOTGRAPH_API std::string_view name_of(DType dtype);
 HOTGRAPH_API size_t size_of(DType dtype);
 
 /// The narrowest arithmetic that a session may use in place of float32. It permits and never requires.
-enum class Precision : uint8_t { Stored, TF32, F16, BF16 };
+/// FP8 is F16, and also lets products with a weight round both sides to 8-bit floats, with a scale for each row.
+enum class Precision : uint8_t { Stored, TF32, F16, BF16, FP8 };
 
 /// A declared dimension: unknown, a size, or a name such as "batch".
 using Dimension = std::variant<std::monostate, int64_t, std::string>;
