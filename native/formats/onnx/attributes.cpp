@@ -58,6 +58,11 @@ std::span<const float> NodeProto::reals(std::string_view attribute) const {
   return found ? found->reals : std::span<const float>();
 }
 
+std::span<const std::string_view> NodeProto::texts(std::string_view attribute) const {
+  const AttributeProto* found = find(*this, attribute, {AttributeProto::Strings, "a list of strings"}, false);
+  return found ? found->texts : std::span<const std::string_view>();
+}
+
 const TensorProto& NodeProto::tensor(std::string_view attribute) const {
   return *find(*this, attribute, {AttributeProto::Tensor, "a tensor"}, true)->tensor;
 }

@@ -97,7 +97,6 @@ class Flattener {
   FlatGraph run() && {
     const GraphProto& main = model_.graph;
     if (main.outputs.empty()) fail<ModelError>("the graph has no outputs");
-    flat_.opset = model_.opset.value_or(0);
     for (const ValueInfoProto& input : main.inputs) {
       if (!input.lacking.empty()) shortfalls_.add(input.lacking, cat("input ", quote(input.name)));
       if (!input.dtype && input.lacking.empty()) fail<ModelError>("input ", quote(input.name), " has no element type");
@@ -167,7 +166,7 @@ class Flattener {
 
   void add_node(const NodeProto& node, const Scope& scope) {
     const bool standard = node.domain.empty();
-    if (standard && !model_.opset)
+    if (standard && node.opset == 0)
       fail<ModelError>("the file is cut off or damaged: it names no standard operator set");
     ++flat_.operator_counts[printable(standard ? cat(node.op_type) : cat(node.domain, '.', node.op_type))];
 
@@ -176,13 +175,12 @@ class Flattener {
     for (const std::string_view name : node.inputs) step.inputs.push_back(name.empty() ? kNone : read(scope, name));
     for (const std::string_view name : node.outputs) step.outputs.push_back(name.empty() ? kNone : scope.find(name));
 
-    if (!standard) return refuse(node, scope, {});
-    if (flat_.opset < kOldestOpset) {
-      return refuse(node, scope, cat("opset ", flat_.opset, ", which is older than ", kOldestOpset));
+    if (standard && node.opset < kOldestOpset) {
+      return refuse(node, scope, cat("opset ", node.opset, ", which is older than ", kOldestOpset));
     }
-    if (node.op_type == "Constant") return add_constant(node, scope, step);
-    if (node.op_type == "If") return add_if(node, scope, step);
-    step.row = find_operator(node.op_type);
+    if (standard && node.op_type == "Constant") return add_constant(node, scope, step);
+    if (standard && node.op_type == "If") return add_if(node, scope, step);
+    step.row = find_operator(node.domain, node.op_type);
     if (!step.row) return refuse(node, scope, {});
     if (const std::string lacking = step.row->lacking ? step.row->lacking(node) : ""; !lacking.empty()) {
       return refuse(node, scope, lacking);

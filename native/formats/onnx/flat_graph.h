@@ -27,7 +27,6 @@ struct FlatValue {
 
 /// A model with its names resolved, and both branches of each If laid out in line.
 struct FlatGraph {
-  int64_t opset = 0;
   std::vector<FlatValue> values;  ///< The model's inputs come first.
   std::vector<Step> steps;        ///< Each comes after those that it reads.
   std::vector<int> outputs;

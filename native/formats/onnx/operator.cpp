@@ -46,19 +46,33 @@ std::vector<int64_t> Call::integers(std::string_view attribute, size_t index) co
   return {list.begin(), list.end()};
 }
 
-const Operator* find_operator(std::string_view name) {
+const Operator* find_operator(std::string_view domain, std::string_view name) {
+  using Rows = std::unordered_map<std::string_view, const Operator*>;
   static const auto table = [] {
-    std::unordered_map<std::string_view, const Operator*> rows;
-    for (const std::span<const Operator> family :
-         {elementwise_operators(), reduction_operators(), normalization_operators(), product_operators(),
-          window_operators(), shape_operators(), generator_operators(), indexing_operators(), resize_operators(),
-          attention_operators()}) {
-      for (const Operator& row : family) rows.emplace(row.name, &row);
-    }
-    return rows;
+    std::unordered_map<std::string_view, Rows> domains;
+    const auto add = [&](std::string_view to, std::span<const Operator> family) {
+      for (const Operator& row : family) domains[to].emplace(row.name, &row);
+    };
+    add("", elementwise_operators());
+    add("", reduction_operators());
+    add("", normalization_operators());
+    add("", product_operators());
+    add("", window_operators());
+    add("", shape_operators());
+    add("", generator_operators());
+    add("", indexing_operators());
+    add("", resize_operators());
+    add("", attention_operators());
+    add("", recurrent_operators());
+    add("", random_operators());
+    add("", quantized_operators());
+    add("com.microsoft", microsoft_operators());
+    return domains;
   }();
-  const auto found = table.find(name);
-  return found == table.end() ? nullptr : found->second;
+  const auto rows = table.find(domain);
+  if (rows == table.end()) return nullptr;
+  const auto found = rows->second.find(name);
+  return found == rows->second.end() ? nullptr : found->second;
 }
 
 }  // namespace hotgraph::onnx

@@ -15,12 +15,12 @@ namespace hotgraph::onnx {
 class Call {
  public:
   /// Bit i of `weights` is set if input i is absent or depends on constants alone.
-  Call(const NodeProto& proto, int64_t version, Builder& builder, std::span<const Value> inputs, uint32_t weights,
+  Call(const NodeProto& proto, Builder& builder, std::span<const Value> inputs, uint32_t weights,
        std::span<Value> outputs)
-      : node(proto), opset(version), builder_(builder), inputs_(inputs), weights_(weights), outputs_(outputs) {}
+      : node(proto), opset(proto.opset), builder_(builder), inputs_(inputs), weights_(weights), outputs_(outputs) {}
 
   const NodeProto& node;
-  const int64_t opset;
+  const int64_t opset;  ///< The version of the node's own domain.
 
   size_t input_count() const { return inputs_.size(); }
   /// Throws ModelError if the input is absent.
@@ -94,8 +94,8 @@ struct Operator {
   std::optional<size_t> locates = std::nullopt;
 };
 
-/// A standard operator, or null. If and Constant have no row: they are gone once a model is loaded.
-const Operator* find_operator(std::string_view name);
+/// An operator, or null. The standard domain is empty. If and Constant have no row: they are gone after loading.
+const Operator* find_operator(std::string_view domain, std::string_view name);
 
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> reduction_operators();
@@ -107,6 +107,11 @@ std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> attention_operators();
+std::span<const Operator> recurrent_operators();
+std::span<const Operator> random_operators();
+std::span<const Operator> quantized_operators();
+/// Those of the domain com.microsoft.
+std::span<const Operator> microsoft_operators();
 
 // The steps that If and `locates` turn into.
 

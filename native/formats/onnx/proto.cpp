@@ -1,6 +1,7 @@
 #include "formats/onnx/proto.h"
 
 #include <bit>
+#include <map>
 
 #include "base/text.h"
 #include "formats/onnx/wire.h"
@@ -75,9 +76,15 @@ TensorProto parse_sparse_tensor(std::string_view message, TensorReader& tensors)
   return tensor;
 }
 
-GraphProto parse_graph(std::string_view message, TensorReader& tensors, int depth);
+/// What the nodes of one model are read with.
+struct Context {
+  TensorReader& tensors;
+  std::map<std::string_view, int64_t> opsets = {};
+};
 
-AttributeProto parse_attribute(std::string_view message, TensorReader& tensors, int depth) {
+GraphProto parse_graph(std::string_view message, const Context& context, int depth);
+
+AttributeProto parse_attribute(std::string_view message, const Context& context, int depth) {
   AttributeProto attribute;
   const auto add_real = [&](uint64_t bits) {
     attribute.reals.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
@@ -89,10 +96,11 @@ AttributeProto parse_attribute(std::string_view message, TensorReader& tensors, 
       case 2: attribute.real = field.real(); break;
       case 3: attribute.integer = field.integer(); break;
       case 4: attribute.text = field.bytes(); break;
-      case 5: attribute.tensor = std::make_unique<TensorProto>(tensors.read(field.bytes())); break;
-      case 6: attribute.graph = std::make_unique<GraphProto>(parse_graph(field.bytes(), tensors, depth + 1)); break;
+      case 5: attribute.tensor = std::make_shared<TensorProto>(context.tensors.read(field.bytes())); break;
+      case 6: attribute.graph = std::make_shared<GraphProto>(parse_graph(field.bytes(), context, depth + 1)); break;
       case 7: field.for_each(WireType::Fixed32, add_real); break;
       case 8: field.for_each(WireType::Varint, add_integer); break;
+      case 9: attribute.texts.push_back(field.bytes()); break;
       case 20: attribute.type = field.integer(); break;
       default: break;
     }
@@ -100,7 +108,7 @@ AttributeProto parse_attribute(std::string_view message, TensorReader& tensors, 
   return attribute;
 }
 
-NodeProto parse_node(std::string_view message, TensorReader& tensors, int depth) {
+NodeProto parse_node(std::string_view message, const Context& context, int depth) {
   NodeProto node;
   for (Fields field(message); field.next();) {
     switch (field.number()) {
@@ -108,39 +116,40 @@ NodeProto parse_node(std::string_view message, TensorReader& tensors, int depth)
       case 2: node.outputs.push_back(field.bytes()); break;
       case 3: node.name = field.bytes(); break;
       case 4: node.op_type = field.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(field.bytes(), tensors, depth)); break;
+      case 5: node.attributes.push_back(parse_attribute(field.bytes(), context, depth)); break;
       case 7: node.domain = domain_of(field); break;
       default: break;
     }
   }
   if (node.op_type.empty()) fail<ModelError>("the file is damaged: a node names no operator");
+  if (const auto found = context.opsets.find(node.domain); found != context.opsets.end()) node.opset = found->second;
   return node;
 }
 
-GraphProto parse_graph(std::string_view message, TensorReader& tensors, int depth) {
+GraphProto parse_graph(std::string_view message, const Context& context, int depth) {
   if (depth > kMaxNesting) fail<ModelError>("its graphs are nested more than ", kMaxNesting, " deep");
   GraphProto graph;
   for (Fields field(message); field.next();) {
     switch (field.number()) {
-      case 1: graph.nodes.push_back(parse_node(field.bytes(), tensors, depth)); break;
-      case 5: graph.initializers.push_back(tensors.read(field.bytes())); break;
+      case 1: graph.nodes.push_back(parse_node(field.bytes(), context, depth)); break;
+      case 5: graph.initializers.push_back(context.tensors.read(field.bytes())); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes(), tensors)); break;
+      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes(), context.tensors)); break;
       default: break;
     }
   }
   return graph;
 }
 
-void parse_opset(std::string_view message, ModelProto& model) {
+void parse_opset(std::string_view message, Context& context) {
   std::string_view domain;
   int64_t version = 0;
   for (Fields field(message); field.next();) {
     if (field.number() == 1) domain = domain_of(field);
     if (field.number() == 2) version = field.integer();
   }
-  if (domain.empty()) model.opset = version;
+  context.opsets[domain] = version;
 }
 
 /// Writers put the fields in order, so a model opens with ir_version, or failing that with another of its own.
@@ -157,17 +166,14 @@ ModelProto parse_model(std::string_view bytes, TensorReader& tensors) {
 
   ModelProto model;
   std::optional<std::string_view> graph;
-  bool has_opsets = false;
+  Context context{tensors};
   for (Fields field(bytes, Fields::Extent::File); field.next();) {
     if (field.number() == 7) graph = field.bytes();
-    if (field.number() == 8) {
-      parse_opset(field.bytes(), model);
-      has_opsets = true;
-    }
+    if (field.number() == 8) parse_opset(field.bytes(), context);
   }
   if (!graph) fail<ModelError>("the file is cut off, or is not an ONNX model: it has no graph");
-  if (!has_opsets) fail<ModelError>("the file is cut off: it ends without naming an operator set");
-  model.graph = parse_graph(*graph, tensors, 0);
+  if (context.opsets.empty()) fail<ModelError>("the file is cut off: it ends without naming an operator set");
+  model.graph = parse_graph(*graph, context, 0);
   return model;
 }
 

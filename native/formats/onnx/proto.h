@@ -19,7 +19,7 @@ inline constexpr int kMaxNesting = 64;
 struct GraphProto;
 
 struct AttributeProto {
-  enum Type : uint8_t { Float = 1, Int = 2, String = 3, Tensor = 4, Graph = 5, Floats = 6, Ints = 7 };
+  enum Type : uint8_t { Float = 1, Int = 2, String = 3, Tensor = 4, Graph = 5, Floats = 6, Ints = 7, Strings = 8 };
 
   std::string_view name;
   int64_t type = 0;
@@ -28,14 +28,16 @@ struct AttributeProto {
   std::string_view text;
   std::vector<float> reals;
   std::vector<int64_t> integers;
-  std::unique_ptr<TensorProto> tensor;
-  std::unique_ptr<GraphProto> graph;
+  std::vector<std::string_view> texts;
+  std::shared_ptr<const TensorProto> tensor;
+  std::shared_ptr<const GraphProto> graph;
 };
 
 /// Its getters throw ModelError for an attribute of another type, or for a missing one that has no fallback.
 struct NodeProto {
   std::string_view name, op_type;
   std::string_view domain;  ///< Empty for the standard operators.
+  int64_t opset = 0;        ///< The version of its domain, or 0 if none is imported.
   std::vector<std::string_view> inputs, outputs;
   std::vector<AttributeProto> attributes;
 
@@ -50,6 +52,7 @@ struct NodeProto {
   /// A missing list is empty.
   std::span<const int64_t> integers(std::string_view attribute) const;
   std::span<const float> reals(std::string_view attribute) const;
+  std::span<const std::string_view> texts(std::string_view attribute) const;
   const TensorProto& tensor(std::string_view attribute) const;
   const GraphProto& graph(std::string_view attribute) const;
 
@@ -74,7 +77,6 @@ struct GraphProto {
 
 struct ModelProto {
   GraphProto graph;
-  std::optional<int64_t> opset;  ///< Of the standard operators.
 };
 
 /// Throws a ModelError that says what the bytes are, if they are not a whole ONNX model.

@@ -83,7 +83,7 @@ class Tracer::Pass {
     const NodeProto& node = *flat_.sources[step.source];
     builder_.set_source(step.source);
     try {
-      results_[0] = step.row->lower(builder_, Call(node, flat_.opset, builder_, arguments_, weights, results_));
+      results_[0] = step.row->lower(builder_, Call(node, builder_, arguments_, weights, results_));
       for (size_t i = 0; i < results_.size(); ++i) {
         if (step.outputs[i] == kNone) continue;
         if (!results_[i] && step.row != &kBranch) fail<ModelError>("it has no output ", i);
