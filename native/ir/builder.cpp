@@ -39,7 +39,7 @@ bool folds_to_literal(const Op& op, std::span<const Value> inputs, const TensorT
   const auto is_cheap = [&](Value input) {
     return input == nullptr || (input->is<op::Const>() && input->count() <= most);
   };
-  return result.count() <= (holds<op::Broadcast>(op) ? Constant::kSmall : kMaxLiteral) &&
+  return !holds<op::Tick>(op) && result.count() <= (holds<op::Broadcast>(op) ? Constant::kSmall : kMaxLiteral) &&
          std::ranges::all_of(inputs, is_cheap);
 }
 
@@ -71,9 +71,8 @@ Value Builder::shorter_view(const Op& op, Value x, const TensorType& type) {
 }
 
 Value Builder::fold(const Op& op, std::span<const Value> inputs, const TensorType& type) {
-  if (!std::ranges::all_of(inputs, [](Value input) { return input == nullptr || input->is<op::Const>(); })) {
-    return nullptr;
-  }
+  const auto is_known = [](Value input) { return input == nullptr || input->is<op::Const>(); };
+  if (holds<op::Tick>(op) || !std::ranges::all_of(inputs, is_known)) return nullptr;
   // These ops carry sizes that can come from an input's shape, and each new size would leave a weight behind.
   bool of_weights = !holds<op::Slice, op::Broadcast, op::Concat, op::Iota>(op);
   std::vector<ConstantPtr> constants;
@@ -105,7 +104,7 @@ HostTensor Builder::evaluate(Value value) {
   std::vector<Value> pending{value};
   while (!pending.empty()) {
     Value node = pending.back();
-    if (node->is<op::Input>()) fail<UnsupportedError>("a shape depends on a value that is not known in time");
+    if (node->is<op::Input, op::Tick>()) fail<UnsupportedError>("a shape depends on a value that is not known in time");
     const size_t depth = pending.size();
     std::vector<ConstantPtr> operands;
     for (Value input : node->inputs) {

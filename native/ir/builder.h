@@ -53,6 +53,8 @@ class Builder {
   Value scalar(double value, DType dtype) { return scalar(real_scalar(value), dtype); }
   /// int64, of rank 1.
   Value integers(std::span<const int64_t> values);
+  /// What op::Tick counts in: one for each `owner` and session, which starts at `first`.
+  Value counter(const void* owner, uint64_t first) { return constant(folder_.counter(owner, first)); }
   Value iota(int64_t count) { return emit(op::Iota{count}, {}); }
 
   // ---- Elementwise, with broadcasting. A number stands for a scalar of the other operand's type.

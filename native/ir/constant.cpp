@@ -79,7 +79,7 @@ ConstantPtr Constant::weight(const TensorType& type, std::function<HostTensor()>
 void Constant::append_key(std::string& key) const {
   if (uniform_) {
     add_to_key(key, 'u', type_, uniform_->real, uniform_->integer);
-  } else if (is_weight_ && type_.count() > kSmall) {
+  } else if (load_ || (is_weight_ && type_.count() > kSmall)) {
     add_to_key(key, 'w', this);
   } else {
     add_to_key(key, 'v', value_);
@@ -114,8 +114,23 @@ ConstantPtr Folder::weight(const Op& op, std::span<const ConstantPtr> inputs, co
     weight->load_ = [evaluator = evaluator_, op, operands, result] { return compute(evaluator, op, operands, result); };
     weight->load_cost_ = cost;
   }
-  weights_.emplace(std::move(key), Derived{weight, std::move(operands)});
+  auto recipe = std::make_shared<const Recipe>(Recipe{op, std::move(operands)});
+  weight->recipe_ = recipe;
+  weights_.emplace(std::move(key), Derived{weight, std::move(recipe)});
   return weight;
+}
+
+ConstantPtr Folder::counter(const void* owner, uint64_t first) {
+  std::string key = "counter";
+  add_to_key(key, owner);
+  const std::scoped_lock lock(mutex_);
+  ConstantPtr& counter = weights_[key].weight;
+  if (counter) return counter;
+  std::shared_ptr<Constant> fresh(new Constant);
+  fresh->type_ = {DType::U64, {}};
+  fresh->is_weight_ = true;
+  fresh->load_ = [first] { return HostTensor::copy_of({DType::U64, {}}, &first, {}); };
+  return counter = std::move(fresh);
 }
 
 }  // namespace hotgraph

@@ -5,11 +5,18 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "base/host_tensor.h"
 #include "ir/ops.h"
 
 namespace hotgraph {
+
+/// How a weight was folded from others.
+struct Recipe {
+  Op op;
+  std::vector<ConstantPtr> operands;
+};
 
 /// A value that is known when a plan is compiled.
 ///
@@ -30,6 +37,8 @@ class Constant {
   HostTensor host() const { return load_ ? load_() : value_; }
   /// The one value of all its elements, where that can be told without loading a weight.
   const std::optional<Scalar>& uniform() const { return uniform_; }
+  /// Null unless it is a weight that a Folder derived, and that Folder still exists.
+  std::shared_ptr<const Recipe> recipe() const { return recipe_.lock(); }
   /// Appends bytes that are equal for two constants only if their values are.
   void append_key(std::string& key) const;
 
@@ -44,6 +53,7 @@ class Constant {
   std::function<HostTensor()> load_;
   int load_cost_ = 0;  ///< How many ops `load_` runs.
   std::optional<Scalar> uniform_;
+  std::weak_ptr<const Recipe> recipe_;  ///< Weak, so that a long chain of weights is not destroyed by recursion.
 };
 
 /// Runs one primitive or heavy op on the host. An absent input is null.
@@ -58,11 +68,14 @@ class Folder {
   ConstantPtr literal(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) const;
   /// A weight that computes the op whenever its elements are asked for.
   ConstantPtr weight(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result);
+  /// The weight that holds `owner`'s count on a device. It starts at the `first` of the first call, and equals no
+  /// other.
+  ConstantPtr counter(const void* owner, uint64_t first);
 
  private:
   struct Derived {
     ConstantPtr weight;
-    std::vector<ConstantPtr> operands;  ///< Kept alive because the key holds their addresses.
+    std::shared_ptr<const Recipe> recipe;  ///< Keeps the operands alive, since the key holds their addresses.
   };
 
   Evaluator evaluator_;

@@ -280,6 +280,91 @@ class Inference {
     return {DType::I64, {1}};
   }
 
+  TensorType operator()(const op::Recurrence& op) const {
+    using op::Recurrence;
+    const TensorType& weights = in(Recurrence::kWeights);
+    require(is_float(x().dtype) && !is_half(x().dtype) && weights.dtype == x().dtype && x().rank() == 3 &&
+                weights.rank() == 2 && weights.shape[0] == x().shape[2] &&
+                weights.shape[0] == op.gates() * weights.shape[1],
+            "recurrent weights ", weights, " do not fit the projected input ", x());
+    const int64_t batch = x().shape[1];
+    const int64_t size = weights.shape[1];
+    check_optional(Recurrence::kHidden, "hidden state", {x().dtype, {batch, size}});
+    check_optional(Recurrence::kCell, "cell state", {x().dtype, {batch, size}});
+    check_optional(Recurrence::kBias, "bias", {x().dtype, {size}});
+    check_optional(Recurrence::kPeepholes, "peepholes", {x().dtype, {3 * size}});
+    check_optional(Recurrence::kLengths, "lengths", {DType::I64, {batch}});
+    return {x().dtype, {x().shape[0] + op.states(), batch, size}};
+  }
+
+  TensorType operator()(const op::Suppress& op) const {
+    const TensorType& scores = in(1);
+    require(is_float(x().dtype) && is_float(scores.dtype) && scores.rank() == 3 &&
+                x().shape == Shape{scores.shape[0], scores.shape[2], 4},
+            "boxes of ", x(), " do not fit scores of ", scores);
+    return {DType::I64, {scores.shape[0], scores.shape[1], op.count}};
+  }
+
+  TensorType operator()(const op::Reinterpret& op) const {
+    require(size_of(op.dtype) == size_of(x().dtype), "cannot read the bits of ", x(), " as ", op.dtype);
+    return {op.dtype, x().shape};
+  }
+
+  TensorType operator()(const op::RegionPool& op) const {
+    const TensorType& boxes = in(1);
+    require(is_float(x().dtype) && x().rank() == 4 && is_float(boxes.dtype) && boxes.rank() == 2 &&
+                boxes.shape[1] == 4 && in(2) == TensorType{DType::I64, {boxes.shape[0]}},
+            "cannot pool the boxes ", boxes, " of the images ", in(2), " from ", x());
+    return {x().dtype, {boxes.shape[0], x().shape[1], op.height, op.width}};
+  }
+
+  TensorType operator()(const op::Tick& /*op*/) const {
+    require(x() == TensorType{DType::U64, {}}, x(), " is not a counter");
+    return x();
+  }
+
+  TensorType operator()(const op::Calibrate& /*op*/) const {
+    require(x().dtype == DType::F32, "cannot calibrate ", x());
+    return {DType::F32, {2}};
+  }
+
+  TensorType operator()(const op::IntegerProduct& op) const {
+    using op::IntegerProduct;
+    const Shape& w = in(op::kWeight).shape;
+    require(x().dtype == DType::U8 && in(op::kWeight).dtype == DType::I8 && w.size() == 3 && w[0] > 0 &&
+                x().rank() >= 2 && in(IntegerProduct::kDataZero) == TensorType{DType::U8, {}},
+            "an integer product cannot take ", x(), " and ", in(op::kWeight));
+    TensorType result{has(IntegerProduct::kScale) ? DType::F32 : DType::I32, x().shape};
+    const int64_t columns = op.window ? w[0] * w[1] : w[1];
+    if (op.window) {
+      result.shape = slide(x().shape, columns, *op.window, false);
+      require(x().shape[1] % w[0] == 0 && element_count(op.window->size + Shape{x().shape[1] / w[0]}) == w[2],
+              "cannot convolve ", x(), " with ", w[0], " groups of filters of ", w[2], " weights");
+    } else {
+      result.shape[-1] = columns;
+      require(x().shape[-1] == w[2] && element_count(x().shape.sub(0, x().rank() - 1)) % w[0] == 0, "cannot multiply ",
+              x(), " by matrices of ", w[2], " rows");
+    }
+    check_optional(IntegerProduct::kWeightZero, "weights' zero point", {DType::I8, {columns}});
+    check_optional(IntegerProduct::kOffset, "offset", {DType::I32, {columns}});
+    check_optional(IntegerProduct::kScale, "scale", {DType::F32, {columns}});
+    return with_epilogue(result, columns);
+  }
+
+  TensorType operator()(const op::BlockProduct& op) const {
+    const TensorType& codes = in(op::kWeight);
+    require((op.bits == 2 || op.bits == 4 || op.bits == 8) && op.block > 0 && op.block % 16 == 0 &&
+                is_float(x().dtype) && x().rank() >= 2 && codes.dtype == DType::U8 && codes.rank() == 2 &&
+                codes.shape[1] * 8 / op.bits == round_up(x().shape[-1], op.block),
+            "cannot multiply ", x(), " by ", codes, " in blocks of ", op.block, " codes of ", op.bits, " bits");
+    const TensorType blocks{DType::F32, {codes.shape[0], ceil_div(x().shape[-1], op.block)}};
+    require(in(op::BlockProduct::kScales) == blocks, "the scales are not ", blocks);
+    check_optional(op::BlockProduct::kZeros, "zero point", blocks);
+    TensorType result = x();
+    result.shape[-1] = codes.shape[0];
+    return with_epilogue(result, codes.shape[0]);
+  }
+
   bool same_type(DType a, DType b) const {
     return a == b || (floats_ == FloatTypes::Interchangeable && is_float(a) && is_float(b));
   }
@@ -308,6 +393,9 @@ class Inference {
                 (format == Quant::None ? is_float(stored.dtype) : stored.dtype == DType::U8),
             stored, " is not a constant matrix in the format ", info_of(format).name);
     return {stored.shape[0], columns_of(format, stored.shape[1])};
+  }
+  void check_optional(size_t i, std::string_view name, const TensorType& type) const {
+    if (has(i)) require(in(i) == type, "the ", name, " is ", in(i), ", expected ", type);
   }
   void check_vector(size_t i, std::string_view name, int64_t size) const {
     if (!has(i)) return;

@@ -7,6 +7,9 @@
 
 #include "base/shape.h"
 #include "ir/decoding.h"
+#include "ir/heavy.h"
+#include "ir/quantized.h"
+#include "ir/recurrence.h"
 #include "ir/scalar.h"
 
 // Every op has one result and static shapes. "?" marks an input that may be null. "Kernels see" states the strides
@@ -104,35 +107,44 @@ struct Scatter {
   Kind kind = Kind::Replace;
 };
 
+/// (boxes [B, N, 4], scores [B, C, N], most_overlap [], least_score? []) is greedy non-maximum suppression, on floats.
+/// A box is (low y, low x, high y, high x). It gives, as int64 [B, C, count], the boxes that each class keeps, best
+/// first, and then -1. A box is kept if its score is above least_score, and its intersection over union with each
+/// better box that was kept is not above most_overlap. Kernels see dense tensors, each stored in any float type.
+struct Suppress {
+  int64_t count = 0;
+};
+
+/// (x) gives the same bits as elements of another type of their size. Kernels see dense tensors, stored in their types.
+struct Reinterpret {
+  DType dtype = DType::F32;
+};
+
+/// (x [N, C, H, W], boxes [R, 4] as left, top, right and bottom, int64 images [R]) gives [R, C, height, width]: each
+/// box, times `scale`, is cut into bins. Average and LargestTerm take `samples` bilinear samples along each axis of a
+/// bin, or with 0 one for each pixel that it spans; Max takes the whole pixels. Images are checked as in Gather.
+/// Kernels see x and the result channels-last with no gaps, and dense boxes; all three are float32 or all float64.
+struct RegionPool {
+  enum class Kind : uint8_t { Average, LargestTerm, Max };
+  Kind kind = Kind::Average;
+  bool half_pixel = false;  ///< Shifts the boxes by -0.5. Without it, a box is at least one pixel wide and high.
+  int64_t height = 1, width = 1, samples = 0;
+  float scale = 1;
+};
+
+/// (uint64 counter []) gives the counter's value and adds 1 to it, atomically. The counter is a Builder::counter(). A
+/// Tick is never folded, and no two are the same op.
+struct Tick {};
+
 // ---- Heavy ops. Their main operands (a and b, x and w, q, k and v) reach a kernel in one type, which for floats is
 // the back end's compute_type(). If that is a 16-bit float, the result and the residual may each be stored in it or
 // in float32; otherwise they have the operands' type. A bias is dense, and float32 if the operands are 16-bit floats.
-
-enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
-
-/// y = activation(scale * sum + bias + residual), or with `residual_last`, activation(scale * sum + bias) + residual.
-/// The bias has one value for each column or channel. The residual has the result's shape and strides.
-/// Only floats up to float32 have an epilogue.
-struct Epilogue {
-  float scale = 1;
-  Activation activation = Activation::None;
-  float low = 0, high = 0;  ///< For Clamp.
-  bool residual_last = false;
-};
-
-/// Where MatMul and Conv have their inputs.
-enum HeavyInput : uint8_t { kData, kWeight, kBias, kResidual };
 
 /// (a [batch..., M, K], b [K, N] or [batch..., K, N], bias? [N], residual?). Kernels see any strides on a and b,
 /// except that with b of rank 2 all of a's rows lie one stride apart. The result is dense.
 struct MatMul {
   Epilogue epilogue{};
   bool fp8 = false;  ///< Permits for this product what Precision::FP8 permits for all.
-};
-
-/// A window that slides over one to three spatial axes.
-struct Window {
-  Dims size, strides, dilations, pad_before, pad_after;
 };
 
 /// (x [N, C, spatial...], w [O, C / groups, size...], bias? [O], residual?), on floats.
@@ -161,13 +173,18 @@ struct Pool {
 // ---- Composites. A back end may refuse one for its types or sizes, never for its strides, and it is then replaced
 // by its definition in passes/decompose.cpp.
 
-/// (x [..., C], gain? [C], bias? [C]) over the last axis: LayerNorm, or without `centre` RMSNorm. The variance is
-/// taken about the mean, in float32. The activation comes last, and is not Clamp. Kernels see dense tensors, with
-/// float32 gain and bias unless x is float64. x and the result may be stored in different float types.
+/// (x [..., C], gain?, bias?) over the last axis: LayerNorm, or without `centre` RMSNorm. The gain and the bias are
+/// [..., C] and broadcast to x. The variance is taken about the mean, in float32. The activation comes last, and is not
+/// Clamp. Kernels see a last stride of 1 on every tensor, a result with no gaps, and float32 gain and bias unless x is
+/// float64. x and the result may be stored in different float types.
+///
+/// With `groups` it is GroupNorm of x [N, spatial..., C]: the statistics are those of one sample and one of that many
+/// equal parts of C. The gain and the bias are then [C], and kernels see dense tensors.
 struct Norm {
   bool centre = true;
   float epsilon = 0;
   Activation activation = Activation::None;
+  int64_t groups = 0;
 };
 
 /// (x) over the last axis. A row that is all -inf gives NaN. Kernels see dense tensors, which may be stored in
@@ -187,10 +204,11 @@ struct Attention {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
-                 op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter, op::MatMul, op::Conv, op::Pool,
-                 op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention, op::Sample>;
+using Op = std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
+                        op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter, op::MatMul, op::Conv,
+                        op::Pool, op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention,
+                        op::Sample, op::Calibrate, op::IntegerProduct, op::BlockProduct, op::Recurrence, op::Tick,
+                        op::Suppress, op::Reinterpret, op::RegionPool>;
 
 template <class... Kinds>
 bool holds(const Op& op) {

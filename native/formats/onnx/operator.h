@@ -92,6 +92,8 @@ struct Operator {
   std::string (*lacking)(const NodeProto&) = nullptr;
   /// If set, `lower` gets one more input: the row-major positions of the elements of this input that are not zero.
   std::optional<size_t> locates = std::nullopt;
+  /// It may draw random numbers, so its outputs are known only in a run, whatever its inputs.
+  bool draws = false;
 };
 
 /// An operator, or null. The standard domain is empty. If and Constant have no row: they are gone after loading.

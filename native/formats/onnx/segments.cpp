@@ -69,6 +69,7 @@ class Cutter {
     const Step& step = flat_.steps[index];
     // These may give null, which a weight never is.
     Known known = step.row == &kBranch || step.row == &kLeave ? Known::AtTrace : Known::AtLoad;
+    if (step.row->draws) known = Known::AtRun;
     int segment = step.guard == kNone ? 0 : segment_of_[step.guard];
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       const int input = step.inputs[i];
