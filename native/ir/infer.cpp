@@ -207,10 +207,19 @@ class Inference {
     return {x().dtype, slide(x().shape, x().shape[1], op.window, op.ceil_mode)};
   }
 
-  TensorType operator()(const op::Norm& /*op*/) const {
+  TensorType operator()(const op::Norm& op) const {
     require(x().rank() > 0 && is_float(x().dtype), "cannot normalize ", x());
-    check_vector(1, "gain", x().shape[-1]);
-    check_vector(2, "bias", x().shape[-1]);
+    require(op.groups == 0 || (op.groups > 0 && x().rank() >= 2 && x().shape[-1] % op.groups == 0), "the channels of ",
+            x(), " do not make ", op.groups, " groups");
+    for (const auto& [i, name] : {std::pair{size_t{1}, "gain"}, std::pair{size_t{2}, "bias"}}) {
+      if (!has(i) || in(i).rank() <= 1 || op.groups > 0) {
+        check_vector(i, name, x().shape[-1]);
+      } else {
+        require(is_float(in(i).dtype) && in(i).shape[-1] == x().shape[-1] &&
+                    broadcast_shapes(in(i).shape, x().shape) == x().shape,
+                "the ", name, ' ', in(i), " does not fit ", x());
+      }
+    }
     return x();
   }
 
