@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kPageBytes = 4096;
 // Pinned memory has no way to be freed in stream order, so this much of it is kept for reuse.
 constexpr size_t kMaxIdleStagingBytes = size_t{64} << 20;
+// The driver takes memory of its own as kernels are loaded and graphs are made, and pools grow in steps.
+constexpr size_t kDriverBytes = size_t{128} << 20;
 
 }  // namespace
 
@@ -72,6 +74,31 @@ bool Allocator::is_staging(const void* address) const {
   return position - block->first < block->second;
 }
 
+size_t Allocator::free_bytes() const {
+  const DeviceScope scope(*context_);
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+  return free - std::min(free, kDriverBytes);
+}
+
+void Allocator::count_upload(size_t bytes) {
+  const std::lock_guard lock(staging_mutex_);
+  ++traffic_.uploads;
+  traffic_.upload_bytes += bytes;
+}
+
+void Allocator::count_download(size_t bytes) {
+  const std::lock_guard lock(staging_mutex_);
+  ++traffic_.downloads;
+  traffic_.download_bytes += bytes;
+}
+
+Traffic Allocator::traffic() const {
+  const std::lock_guard lock(staging_mutex_);
+  return traffic_;
+}
+
 void* Allocator::allocate_device(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* data = nullptr;
@@ -107,6 +134,7 @@ void* Allocator::allocate_staging(size_t bytes) {
     lock.unlock();
     check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), cat("pinning ", bytes, " bytes of host memory"));
     lock.lock();
+    traffic_.pinned_bytes += bytes;
   }
   staging_in_use_.emplace(reinterpret_cast<uintptr_t>(data), bytes);
   return data;
@@ -120,6 +148,7 @@ void Allocator::free_staging(void* data) {
     staging_idle_bytes_ += bytes;
     return;
   }
+  traffic_.pinned_bytes -= bytes;
   lock.unlock();
   cudaFreeHost(data);
 }

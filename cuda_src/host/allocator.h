@@ -22,6 +22,11 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   /// Kernels can address staging memory too.
   std::unique_ptr<Buffer> allocate(size_t bytes, Memory kind);
   bool is_staging(const void* address) const;
+  size_t free_bytes() const;
+
+  void count_upload(size_t bytes);
+  void count_download(size_t bytes);
+  Traffic traffic() const;
 
  private:
   class Block;
@@ -39,6 +44,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   std::map<uintptr_t, size_t> staging_in_use_;
   std::multimap<size_t, void*> staging_idle_;
   size_t staging_idle_bytes_ = 0;
+  Traffic traffic_;
 };
 
 }  // namespace hotgraph::cuda

@@ -64,6 +64,8 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Buffer> allocate(size_t bytes, Memory kind) override { return allocator_->allocate(bytes, kind); }
+  std::optional<size_t> free_bytes() const override { return allocator_->free_bytes(); }
+  Traffic traffic() const override { return allocator_->traffic(); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(context_, allocator_); }
 
   Selection select(const Problem& problem) override {

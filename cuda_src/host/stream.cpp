@@ -50,6 +50,8 @@ class CudaEvent final : public Event {
     cudaEventSynchronize(event_.get());
   }
 
+  cudaEvent_t native() const { return event_.get(); }
+
  private:
   std::shared_ptr<const Context> context_;
   OwnedEvent event_;
@@ -129,6 +131,7 @@ void CudaStream::queue_copy(void* destination, const void* source, size_t bytes)
 void CudaStream::upload(Address destination, const void* source, size_t bytes) {
   const DeviceScope scope(*context_);
   queue_copy(destination.as(), source, bytes);
+  allocator_->count_upload(bytes);
   if (bytes > 0 && !allocator_->is_staging(source) && is_read_late(source)) {
     check(cudaStreamSynchronize(native()), "copying from pinned memory");
   }
@@ -136,6 +139,7 @@ void CudaStream::upload(Address destination, const void* source, size_t bytes) {
 
 void CudaStream::download(void* destination, Address source, size_t bytes) {
   queue_copy(destination, source.as(), bytes);
+  allocator_->count_download(bytes);
 }
 
 void CudaStream::copy(Address destination, Address source, size_t bytes) {
@@ -157,6 +161,11 @@ std::optional<Fault> CudaStream::wait() {
 std::unique_ptr<Event> CudaStream::record() {
   const DeviceScope scope(*context_);
   return std::make_unique<CudaEvent>(context_, record_event(native()));
+}
+
+void CudaStream::await(const Event& event) {
+  const DeviceScope scope(*context_);
+  check(cudaStreamWaitEvent(native(), static_cast<const CudaEvent&>(event).native(), 0), "awaiting an event");
 }
 
 void CudaStream::order(cudaStream_t first, cudaStream_t second) const {

@@ -31,6 +31,7 @@ class CudaStream final : public Stream {
   void copy(Address destination, Address source, size_t bytes) override;
   std::optional<Fault> wait() override;
   std::unique_ptr<Event> record() override;
+  void await(const Event& event) override;
   uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(native()); }
   void follow(uintptr_t other) override;
   void precede(uintptr_t other) override;

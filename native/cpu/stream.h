@@ -20,6 +20,7 @@ class HostStream final : public Stream {
     return std::exchange(fault_, std::nullopt);
   }
   std::unique_ptr<Event> record() override { return std::make_unique<Reached>(); }
+  void await(const Event&) override {}
 
   uintptr_t handle() const override { return 0; }
   void follow(uintptr_t) override {}

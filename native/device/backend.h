@@ -65,6 +65,8 @@ class Stream {
   /// Blocks until the queued work is done, and gives a fault that it met since the last wait.
   virtual std::optional<Fault> wait() = 0;
   virtual std::unique_ptr<Event> record() = 0;
+  /// Orders this stream's later work after an event of any stream of its device, without blocking the host.
+  virtual void await(const Event& event) = 0;
 
   /// The driver's name for it, as DLPack passes one.
   virtual uintptr_t handle() const = 0;
@@ -96,6 +98,13 @@ enum class Memory : uint8_t {
   Staging,  ///< Host memory that the device copies from and to without blocking the host.
 };
 
+/// What has crossed the bus between host and device, and the host memory that is pinned for it.
+struct Traffic {
+  uint64_t uploads = 0, upload_bytes = 0;
+  uint64_t downloads = 0, download_bytes = 0;
+  size_t pinned_bytes = 0;
+};
+
 /// One device. Every method is thread-safe, and none synchronizes the whole device.
 class Backend {
  public:
@@ -110,6 +119,9 @@ class Backend {
 
   /// Throws OutOfMemoryError.
   virtual std::unique_ptr<Buffer> allocate(size_t bytes, Memory kind) = 0;
+  /// About how much more device memory there is to allocate, where that can be told.
+  virtual std::optional<size_t> free_bytes() const { return std::nullopt; }
+  virtual Traffic traffic() const { return {}; }
   virtual std::unique_ptr<Stream> make_stream() = 0;
 
   /// Called for each step of each new shape, so it takes microseconds, unless it must compile generated source.

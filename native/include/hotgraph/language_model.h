@@ -34,8 +34,9 @@ struct LanguageModelOptions {
   std::function<void(size_t done, size_t total)> on_progress;
   /// Called between the chunks of a prompt. It may throw to end the call, which leaves the model usable.
   std::function<void()> on_chunk;
-  bool fuse = true;     ///< As in SessionOptions.
-  bool checks = false;  ///< As in SessionOptions.
+  bool fuse = true;             ///< As in SessionOptions.
+  bool checks = false;          ///< As in SessionOptions.
+  bool stream_weights = false;  ///< As in SessionOptions.
 };
 
 struct LanguageModelInfo {

@@ -36,6 +36,14 @@ struct RuntimeStats {
   uint64_t plans_compiled = 0;
   uint64_t plan_cache_hits = 0;
   uint64_t weights_packed = 0;
+  size_t peak_bytes = 0;              ///< The most device memory that was held at once, cached blocks included.
+  size_t pinned_bytes = 0;            ///< Page-locked host memory, which does not count against the limit.
+  uint64_t allocator_cache_hits = 0;  ///< Tensors that were given a cached block.
+  uint64_t uploads = 0;               ///< Copies from the host to a GPU.
+  uint64_t upload_bytes = 0;
+  uint64_t downloads = 0;  ///< Copies from a GPU to the host.
+  uint64_t download_bytes = 0;
+  uint64_t streamed_bytes = 0;  ///< Weights that runs fetched from host memory under SessionOptions::stream_weights.
 };
 
 /// Every back end and device, in the order in which "auto" tries them. Only `library_dirs` is read.

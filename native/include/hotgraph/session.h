@@ -22,6 +22,10 @@ struct SessionOptions {
   Precision precision = Precision::Stored;
   bool fuse = true;     ///< Off: each operator runs as written, which helps to tell a fault in a fusion.
   bool checks = false;  ///< On: verifies the graph after each phase, and poisons and guards the arena. Slow.
+  /// On: the weights lie in host memory, and each run fetches those for which the device has no room.
+  bool stream_weights = false;
+  /// On: a node that the device cannot run goes to the CPU. Off: it is an error.
+  bool allow_host = false;
 };
 
 /// An input's value: host memory, or a tensor of the session's runtime.
