@@ -36,6 +36,7 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Pool>, select_pool},
     Candidate{holds<op::Reduce>, select_reduce},
     Candidate{holds<op::Scan>, select_scan},
+    Candidate{holds<op::Sort>, select_sort},
     Candidate{holds<op::Gather>, select_gather},
     Candidate{holds<op::Scatter>, select_scatter},
     Candidate{holds<op::Iota>, select_iota},

@@ -10,6 +10,7 @@ namespace hotgraph::cuda {
 Selection select_iota(const Context& context, const Problem& problem);
 Selection select_reduce(const Context& context, const Problem& problem);
 Selection select_scan(const Context& context, const Problem& problem);
+Selection select_sort(const Context& context, const Problem& problem);
 Selection select_gather(const Context& context, const Problem& problem);
 Selection select_scatter(const Context& context, const Problem& problem);
 Selection select_pool(const Context& context, const Problem& problem);

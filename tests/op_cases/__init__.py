@@ -1,6 +1,18 @@
 """The table of operator cases. Each has a float64 reference that shares no code with hotgraph."""
 
-from . import attention, elementwise, graphs, indexing, normalization, products, reductions, resize, shapes, windows
+from . import (
+    attention,
+    elementwise,
+    graphs,
+    indexing,
+    normalization,
+    products,
+    reductions,
+    resize,
+    shapes,
+    sorting,
+    windows,
+)
 from .table import CASES
 
 __all__ = [
@@ -14,5 +26,6 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "sorting",
     "windows",
 ]

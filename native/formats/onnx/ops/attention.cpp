@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "compose/rotary.h"
 #include "formats/onnx/ops/common.h"
 
 namespace hotgraph::onnx {
@@ -64,17 +65,7 @@ Value rotary_embedding(Builder& b, const Call& c) {
     require_rank(cache, 3, 3);
     return b.reshape(b.slice(cache, 2, 0, pairs), {cache->shape[0], 1, cache->shape[1], pairs});
   };
-  Value cos = angles(c[1]), sin = angles(c[2]);
-
-  const bool interleaved = c.node.flag("interleaved");
-  const int64_t step = interleaved ? 2 : 1;
-  Value real = b.slice(x, 3, 0, pairs, step), imaginary = b.slice(x, 3, interleaved ? 1 : pairs, pairs, step);
-  const Shape leading = x->shape.sub(0, 3), half = leading + (interleaved ? Shape{pairs, 1} : Shape{1, pairs});
-  Value turned = b.concat({b.reshape(b.sub(b.mul(real, cos), b.mul(imaginary, sin)), half),
-                           b.reshape(b.add(b.mul(real, sin), b.mul(imaginary, cos)), half)},
-                          interleaved ? 4 : 3);
-  return join_heads(b, c,
-                    b.concat({b.reshape(turned, leading + Shape{rotated}), b.slice(x, 3, rotated, size - rotated)}, 3));
+  return join_heads(b, c, compose::rotary(b, x, angles(c[1]), angles(c[2]), c.node.flag("interleaved")));
 }
 
 std::string lacking_in_attention(const NodeProto& node) {

@@ -1,15 +1,29 @@
 #pragma once
 
-#include "base/text.h"
+#include "compose/basics.h"
 #include "formats/onnx/operator.h"
 
 // What the lowering functions of several families share.
 
 namespace hotgraph::onnx {
 
-using Reduction = op::Reduce::Kind;
-
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+using compose::along_axis;
+using compose::axes_or_all;
+using compose::clamp;
+using compose::distinct_axes;
+using compose::extent_of;
+using compose::filled;
+using compose::flipped;
+using compose::kInfinity;
+using compose::less;
+using compose::padded;
+using compose::per_channel;
+using compose::Reduction;
+using compose::Repeat;
+using compose::repeated;
+using compose::require_rank;
+using compose::widened;
+using compose::with_extent;
 
 // ---- For an Operator's `lacking`
 
@@ -24,44 +38,5 @@ std::string unless_known_type(const NodeProto& node, std::string_view attribute)
 DType type_attribute(const NodeProto& node, std::string_view attribute);
 /// A pad, stride, count or the like, checked to be at least `least` and small enough that two can be multiplied.
 int64_t bounded(int64_t value, int64_t least, std::string_view what);
-/// Axes in [0, rank), none of them twice.
-Dims distinct_axes(std::span<const int64_t> axes, int rank);
-/// The same, but no axes stand for all.
-Dims axes_or_all(std::span<const int64_t> axes, int rank);
-void require_rank(Value x, int least, int most = kMaxRank);
-
-// ---- Shapes
-
-/// The number of elements in the axes [first, last).
-inline int64_t extent_of(Value x, int first, int last) { return element_count(x->shape.sub(first, last)); }
-inline Shape with_extent(Shape shape, int64_t axis, int64_t extent) {
-  shape[axis] = extent;
-  return shape;
-}
-/// A vector, shaped to broadcast along one axis of a tensor of this rank.
-Value along_axis(Builder& b, Value vector, int axis, int rank);
-/// A parameter of shape [C, ...], shaped to broadcast against x of shape [N, C, ...].
-Value per_channel(Builder& b, Value parameter, Value x);
-
-// ---- Tensors
-
-/// Casts 16-bit floats to float32, for formulas whose intermediate values would overflow or round badly.
-inline Value widened(Builder& b, Value x) { return is_half(x->dtype) ? b.cast(x, DType::F32) : x; }
-inline Value filled(Builder& b, double value, DType dtype, const Shape& shape) {
-  return b.broadcast(b.scalar(value, dtype), shape);
-}
-inline Value less(Builder& b, Value x, Value y) { return b.map(ScalarOp::Less, {x, y}); }
-inline Value clamp(Builder& b, Value x, double low, double high) {
-  return b.map(ScalarOp::Min, b.map(ScalarOp::Max, x, low), high);
-}
-inline Value flipped(Builder& b, Value x, int axis) {
-  const int64_t extent = x->shape[axis];
-  return extent > 1 ? b.slice(x, axis, extent - 1, extent, -1) : x;
-}
-/// Pads one axis with a scalar, or with zero if `fill` is null. A negative amount crops.
-Value padded(Builder& b, Value x, int axis, int64_t before, int64_t after, Value fill = nullptr);
-/// Repeats an axis as a whole (a b a b) or element by element (a a b b).
-enum class Repeat : uint8_t { Whole, Elements };
-Value repeated(Builder& b, Value x, int axis, int64_t times, Repeat how);
 
 }  // namespace hotgraph::onnx

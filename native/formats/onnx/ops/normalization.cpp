@@ -1,5 +1,6 @@
 #include <array>
 
+#include "compose/statistics.h"
 #include "formats/onnx/ops/common.h"
 
 namespace hotgraph::onnx {
@@ -29,11 +30,6 @@ Value normalize_rows(Builder& b, const Call& c, int axis, bool centre) {
   return c.optional(2) ? b.add(scaled, c[2]) : scaled;
 }
 
-Value variance_about(Builder& b, Value x, Value mean, const Dims& axes) {
-  Value deviation = b.sub(x, mean);
-  return b.reduce(Reduction::Mean, b.mul(deviation, deviation), axes);
-}
-
 Value layer_normalization(Builder& b, const Call& c) {
   const int axis = normalize_axis(c.node.integer("axis", -1), c[0]->rank());
   if (c.output_count() > 1) {
@@ -41,7 +37,7 @@ Value layer_normalization(Builder& b, const Call& c) {
     Value x = widened(b, c[0]);
     const Dims axes = Dims::axes(x->rank()).sub(axis, x->rank());
     Value mean = b.reduce(Reduction::Mean, x, axes);
-    Value deviation = b.map(ScalarOp::Sqrt, {b.add(variance_about(b, x, mean, axes), epsilon_of(c))});
+    Value deviation = b.map(ScalarOp::Sqrt, {b.add(compose::variance_about(b, x, mean, axes), epsilon_of(c))});
     c.give(1, b.cast(mean, stash));
     c.give(2, b.cast(b.div(1, deviation), stash));
   }
@@ -67,8 +63,7 @@ Value batch_normalization(Builder& b, const Call& c) {
 /// Normalizes each group of channels of each sample. The parameters apply to x when it has `parameter_shape`.
 Value normalize_groups(Builder& b, const Call& c, int64_t groups, const Shape& parameter_shape) {
   Value x = c[0];
-  Value rows = b.reshape(x, {x->shape[0], groups, extent_of(x, 1, x->rank()) / std::max<int64_t>(groups, 1)});
-  Value y = b.reshape(b.norm(rows, nullptr, nullptr, {true, epsilon_of(c)}), parameter_shape);
+  Value y = b.reshape(compose::normalize_groups(b, x, groups, epsilon_of(c)), parameter_shape);
   return b.reshape(b.add(b.mul(y, per_channel(b, c[1], y)), per_channel(b, c[2], y)), x->shape);
 }
 
@@ -81,7 +76,6 @@ Value group_normalization(Builder& b, const Call& c) {
   Value x = c[0];
   require_rank(x, 2);
   const int64_t groups = bounded(c.node.integer("num_groups"), 1, "num_groups");
-  if (x->shape[1] % groups != 0) fail<InputError>("the channels of ", x->type(), " do not make ", groups, " groups");
   // Before opset 21 the parameters have one value for each group.
   const Shape by_group{x->shape[0], groups, extent_of(x, 1, x->rank()) / groups};
   return normalize_groups(b, c, groups, c.opset < 21 ? by_group : x->shape);
@@ -92,7 +86,7 @@ Value mean_variance_normalization(Builder& b, const Call& c) {
   constexpr std::array<int64_t, 3> kAllButChannels{0, 2, 3};
   const Dims axes = axes_or_all(c.node.has("axes") ? c.node.integers("axes") : kAllButChannels, x->rank());
   Value mean = b.reduce(Reduction::Mean, x, axes);
-  Value deviation = b.map(ScalarOp::Sqrt, {variance_about(b, x, mean, axes)});
+  Value deviation = b.map(ScalarOp::Sqrt, {compose::variance_about(b, x, mean, axes)});
   return b.cast(b.div(b.sub(x, mean), b.add(deviation, c.node.real("epsilon", 1e-9F))), c[0]->dtype);
 }
 

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "compose/statistics.h"
 #include "formats/onnx/ops/common.h"
 
 namespace hotgraph::onnx {
@@ -38,14 +39,7 @@ Value log_sum(Builder& b, Value x, const Dims& axes) {
   return b.map(ScalarOp::Log, {b.reduce(Reduction::Sum, as_real(b, x), axes)});
 }
 
-Value log_sum_exp(Builder& b, Value x, const Dims& axes) {
-  x = as_real(b, x);
-  // Subtracting an infinite maximum would make NaN of a result that is merely infinite.
-  Value largest = b.reduce(Reduction::Max, x, axes);
-  Value is_finite = b.map(ScalarOp::Less, b.map(ScalarOp::Abs, {largest}), kInfinity);
-  Value shift = b.where(is_finite, largest, b.scalar(0, x->dtype));
-  return b.add(log_sum(b, b.map(ScalarOp::Exp, {b.sub(x, shift)}), axes), shift);
-}
+Value log_sum_exp(Builder& b, Value x, const Dims& axes) { return compose::log_sum_exp(b, as_real(b, x), axes); }
 
 template <Value (*kFormula)(Builder&, Value, const Dims&)>
 Value reduction(Builder& b, const Call& c) {
@@ -98,16 +92,6 @@ Value lp_normalization(Builder& b, const Call& c) {
 
 Value softmax(Builder& b, Value x, int axis) { return b.softmax(x, axis); }
 
-Value log_softmax(Builder& b, Value x, int axis) {
-  x = widened(b, x);
-  Value shifted = b.sub(x, b.reduce(Reduction::Max, x, {axis}));
-  // The largest term is exactly 1. Keeping it out of the sum keeps the digits of a probability that is nearly 1.
-  Value is_largest = b.cast(b.map(ScalarOp::Equal, shifted, 0), x->dtype);
-  Value smaller = b.reduce(Reduction::Sum, b.sub(b.map(ScalarOp::Exp, {shifted}), is_largest), {axis});
-  Value ties = b.sub(b.reduce(Reduction::Sum, is_largest, {axis}), 1);
-  return b.sub(shifted, b.map(ScalarOp::Log1p, {b.add(smaller, ties)}));
-}
-
 Value hardmax(Builder& b, Value x, int axis) {
   if (x->count() == 0) return x;
   Value positions = along_axis(b, b.iota(x->shape[axis]), axis, x->rank());
@@ -147,7 +131,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"GlobalMaxPool", global_pool<Reduction::Max>},
     {"LpNormalization", lp_normalization},
     {"Softmax", over_rows<softmax>},
-    {"LogSoftmax", over_rows<log_softmax>},
+    {"LogSoftmax", over_rows<compose::log_softmax>},
     {"Hardmax", over_rows<hardmax>},
 });
 

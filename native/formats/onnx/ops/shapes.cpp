@@ -1,5 +1,6 @@
 #include <array>
 
+#include "compose/movement.h"
 #include "formats/onnx/ops/common.h"
 
 namespace hotgraph::onnx {
@@ -138,66 +139,28 @@ Value slice(Builder& b, const Call& c) {
   return x;
 }
 
-/// Pads with elements of x itself, which are gathered by their positions.
-Value padded_from_within(Builder& b, Value x, int axis, int64_t before, int64_t after, std::string_view mode) {
-  x = padded(b, x, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
-  before = std::max<int64_t>(before, 0);
-  after = std::max<int64_t>(after, 0);
-  if (before + after == 0) return x;
-  if (x->shape[axis] == 0) fail<InputError>("axis ", axis, " of ", x->type(), " has nothing to pad with");
-
-  const auto last = static_cast<double>(x->shape[axis] - 1);
-  Value position = b.sub(b.iota(before + x->shape[axis] + after), static_cast<double>(before));
-  if (mode == "edge" || last == 0) return b.gather(x, clamp(b, position, 0, last), axis);
-  if (mode == "wrap") return b.gather(x, b.map(ScalarOp::Mod, position, last + 1), axis);
-  Value phase = b.map(ScalarOp::Mod, position, 2 * last);
-  return b.gather(x, b.map(ScalarOp::Min, {phase, b.sub(2 * last, phase)}), axis);
-}
-
 Value pad(Builder& b, const Call& c) {
   Value x = c[0];
   const std::vector<int64_t> pads = c.integers("pads", 1);
   const Dims axes = c.optional(3) ? distinct_axes(c.integers(3), x->rank()) : Dims::axes(x->rank());
   if (std::ssize(pads) != 2 * int64_t{axes.size()}) fail<InputError>(pads.size(), " pads for ", axes.size(), " axes");
-  if (std::ranges::any_of(pads, [](int64_t amount) { return amount < -kMaxElements || amount > kMaxElements; })) {
-    fail<InputError>("the pads [", join(pads), "] are too large");
-  }
-  const std::string_view mode = c.node.text("mode", "constant");
+  using enum compose::PadMode;
+  const auto mode =
+      compose::named<compose::PadMode>("mode", c.node.text("mode", "constant"),
+                                       {{"constant", Constant}, {"reflect", Reflect}, {"edge", Edge}, {"wrap", Wrap}});
   const bool has_fill = c.optional(2) && c[2]->count() > 0;
   Value fill = has_fill ? b.reshape(c[2], {}) : b.scalar(c.node.real("value", 0), x->dtype);
   for (int i = 0; i < axes.size(); ++i) {
-    const auto axis = static_cast<int>(axes[i]);
-    const int64_t before = pads[i], after = pads[axes.size() + i];
-    x = mode == "constant" ? padded(b, x, axis, before, after, fill)
-                           : padded_from_within(b, x, axis, before, after, mode);
+    x = compose::pad(b, x, static_cast<int>(axes[i]), pads[i], pads[axes.size() + i], mode, fill);
   }
   return x;
 }
 
-int64_t block_size(const Call& c) {
-  require_rank(c[0], 4, 4);
-  return bounded(c.node.integer("blocksize"), 1, "blocksize");
-}
-
-bool channels_lead(const Call& c) { return c.node.text("mode", "DCR") == "CRD"; }
-
-Value depth_to_space(Builder& b, const Call& c) {
-  const int64_t block = block_size(c);
-  const Shape& in = c[0]->shape;
-  const int64_t channels = in[1] / (block * block);
-  Value blocks = channels_lead(c)
-                     ? b.permute(b.reshape(c[0], {in[0], channels, block, block, in[2], in[3]}), {0, 1, 4, 2, 5, 3})
-                     : b.permute(b.reshape(c[0], {in[0], block, block, channels, in[2], in[3]}), {0, 3, 4, 1, 5, 2});
-  return b.reshape(blocks, {in[0], channels, in[2] * block, in[3] * block});
-}
-
-Value space_to_depth(Builder& b, const Call& c) {
-  const int64_t block = block_size(c);
-  const Shape& in = c[0]->shape;
-  const int64_t height = in[2] / block, width = in[3] / block;
-  Value blocks = b.reshape(c[0], {in[0], in[1], height, block, width, block});
-  blocks = b.permute(blocks, channels_lead(c) ? Dims{0, 1, 3, 5, 2, 4} : Dims{0, 3, 5, 1, 2, 4});
-  return b.reshape(blocks, {in[0], in[1] * block * block, height, width});
+template <Value (*kMove)(Builder&, Value, int64_t, compose::BlockOrder)>
+Value move_blocks(Builder& b, const Call& c) {
+  using enum compose::BlockOrder;
+  return kMove(b, c[0], bounded(c.node.integer("blocksize"), 1, "blocksize"),
+               c.node.text("mode", "DCR") == "CRD" ? ChannelsLead : ChannelsTrail);
 }
 
 std::string lacking_in_pad(const NodeProto& node) {
@@ -219,8 +182,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {.name = "Split", .lower = split, .inputs = {1, 2}, .most_outputs = kAnyNumber, .by_value = {1}},
     {.name = "Slice", .lower = slice, .inputs = {1, 5}, .by_value = {1, 2, 3, 4}},
     {.name = "Pad", .lower = pad, .inputs = {1, 4}, .by_value = {1, 3}, .lacking = lacking_in_pad},
-    {.name = "DepthToSpace", .lower = depth_to_space, .lacking = lacking_in_blocks},
-    {.name = "SpaceToDepth", .lower = space_to_depth, .lacking = lacking_in_blocks},
+    {.name = "DepthToSpace", .lower = move_blocks<compose::pixel_shuffle>, .lacking = lacking_in_blocks},
+    {.name = "SpaceToDepth", .lower = move_blocks<compose::pixel_unshuffle>, .lacking = lacking_in_blocks},
 });
 
 }  // namespace

@@ -1,9 +1,12 @@
 #include <array>
 
+#include "compose/convolution.h"
 #include "formats/onnx/ops/common.h"
 
 namespace hotgraph::onnx {
 namespace {
+
+using compose::reach;
 
 constexpr int kMostSpatialAxes = 3;
 
@@ -32,13 +35,9 @@ int64_t leading_share(const NodeProto& node, int64_t total) {
   return auto_pad(node) == "SAME_UPPER" ? total / 2 : total - total / 2;
 }
 
-/// How many elements a window covers, gaps included.
-int64_t reach(const op::Window& window, int axis) {
-  return (bounded(window.size[axis], 1, "a kernel's size") - 1) * window.dilations[axis] + 1;
-}
-
 op::Window written_window(const NodeProto& node, const Dims& size) {
   const int rank = size.size();
+  for (const int64_t extent : size) bounded(extent, 1, "a kernel's size");
   const Dims pads = auto_pad(node) == "VALID" ? Dims::filled(2 * rank, 0) : list_of(node, "pads", 2 * rank, 0);
   return {size, list_of(node, "strides", rank, 1), list_of(node, "dilations", rank, 1), pads.sub(0, rank),
           pads.sub(rank, 2 * rank)};
@@ -70,67 +69,10 @@ Value conv(Builder& b, const Call& c) {
   return with_bias(b, c, b.conv(c[0], c[1], window_over(c[0], c.node, kernel_size(c[0], c[1])), groups_of(c.node)));
 }
 
-// ---- ConvTranspose. With stride s, output i * s + r is the sum over j of x[i - j] w[j * s + r]. So it is an ordinary
-// convolution with one filter for each phase r, whose results are then interleaved. No inserted zero is multiplied.
-
-Value dilated(Builder& b, Value w, int axis, int64_t dilation) {
-  if (dilation == 1) return w;
-  Shape shape = w->shape;
-  shape.insert(axis + 1, 1);
-  Value spaced = padded(b, b.reshape(w, shape), axis + 1, 0, dilation - 1);
-  return padded(b, b.reshape(spaced, with_extent(w->shape, axis, w->shape[axis] * dilation)), axis, 0, 1 - dilation);
-}
-
-/// From [C, O / groups, size...] to [O * phases, C / groups, taps...].
-Value phase_filters(Builder& b, Value w, const op::Window& window, const Dims& taps, int64_t groups) {
-  const int rank = taps.size();
-  const int64_t inputs = w->shape[0] / groups, outputs = w->shape[1];
-  Shape split{groups, inputs, outputs};
-  Dims tap_axes, phase_axes;
-  for (int axis = 0; axis < rank; ++axis) {
-    w = dilated(b, w, 2 + axis, window.dilations[axis]);
-    w = padded(b, w, 2 + axis, 0, taps[axis] * window.strides[axis] - w->shape[2 + axis]);
-    tap_axes.push_back(split.size());
-    phase_axes.push_back(split.size() + 1);
-    split = split + Shape{taps[axis], window.strides[axis]};
-  }
-  w = b.reshape(w, split);
-  for (const int64_t axis : tap_axes) w = flipped(b, w, static_cast<int>(axis));
-  w = b.permute(w, Dims{0, 2} + phase_axes + Dims{1} + tap_axes);
-  return b.reshape(w, Shape{extent_of(w, 0, 2 + rank), inputs} + taps);
-}
-
-/// From [N, O * phases, positions...] to [N, O, positions * phases...].
-Value interleave_phases(Builder& b, Value y, const Dims& phases) {
-  const int rank = phases.size();
-  Shape shape{y->shape[0], y->shape[1] / element_count(phases)};
-  y = b.reshape(y, shape + phases + y->shape.sub(2, 2 + rank));
-  Dims order{0, 1};
-  for (int axis = 0; axis < rank; ++axis) {
-    order = order + Dims{2 + rank + axis, 2 + axis};
-    shape.push_back(y->shape[2 + rank + axis] * phases[axis]);
-  }
-  return b.reshape(b.permute(y, order), shape);
-}
-
 Value conv_transpose(Builder& b, const Call& c) {
-  Value x = c[0], w = c[1];
-  const op::Window window = written_window(c.node, kernel_size(x, w));
+  Value x = c[0];
+  op::Window window = written_window(c.node, kernel_size(x, c[1]));
   const int rank = window.size.size();
-  const int64_t groups = groups_of(c.node);
-  if (w->shape[0] != x->shape[1] || w->shape[0] % groups != 0) {
-    fail<InputError>("the weight ", w->type(), " does not fit ", x->type(), " in ", groups, " groups");
-  }
-
-  Dims taps, margins;
-  for (int axis = 0; axis < rank; ++axis) {
-    taps.push_back(ceil_div(reach(window, axis), window.strides[axis]));
-    margins.push_back(taps[axis] - 1);
-  }
-  Value filters = c.derived_from({1}, [&] { return phase_filters(b, w, window, taps, groups); });
-  const Dims ones = Dims::filled(rank, 1);
-  Value y = interleave_phases(b, b.conv(x, filters, {taps, ones, ones, margins, margins}, groups), window.strides);
-
   const Dims extra = list_of(c.node, "output_padding", rank, 0);
   // Some writers put the batch and the channels in output_shape too.
   const std::span<const int64_t> asked = c.node.integers("output_shape");
@@ -143,9 +85,19 @@ Value conv_transpose(Builder& b, const Call& c) {
       count = asked.empty() ? extent * stride : bounded(asked.last(rank)[axis], 0, "output_shape");
       start = leading_share(c.node, std::max<int64_t>(full - count, 0));
     }
-    y = padded(b, y, 2 + axis, -start, start + count - y->shape[2 + axis]);
+    window.pad_before[axis] = start;
+    window.pad_after[axis] = full - extra[axis] - start - count;
   }
-  return with_bias(b, c, y);
+  const int64_t groups = groups_of(c.node);
+  Value filters = c.derived_from({1}, [&] { return compose::transposed_filters(b, c[1], window, groups); });
+  return with_bias(b, c, compose::conv_transpose(b, x, filters, window, groups));
+}
+
+Value deform_conv(Builder& b, const Call& c) {
+  const op::Window window = written_window(c.node, kernel_size(c[0], c[1]));
+  const int64_t offset_groups = bounded(c.node.integer("offset_group", 1), 1, "offset_group");
+  Value y = compose::deform_conv(b, c[0], c[1], c[2], c.optional(4), window, groups_of(c.node), offset_groups);
+  return c.optional(3) ? b.add(y, per_channel(b, c[3], y)) : y;
 }
 
 // ---- Pools
@@ -183,6 +135,7 @@ std::string lacking_in_window(const NodeProto& node) {
 constexpr auto kOperators = std::to_array<Operator>({
     {.name = "Conv", .lower = conv, .inputs = {2, 3}, .lacking = lacking_in_window},
     {.name = "ConvTranspose", .lower = conv_transpose, .inputs = {2, 3}, .lacking = lacking_in_window},
+    {.name = "DeformConv", .lower = deform_conv, .inputs = {3, 5}, .lacking = lacking_in_window},
     {.name = "MaxPool", .lower = max_pool, .most_outputs = 2, .lacking = lacking_in_window},
     {.name = "AveragePool", .lower = average_pool, .lacking = lacking_in_window},
     {.name = "LpPool", .lower = lp_pool, .lacking = lacking_in_window},
