@@ -60,7 +60,8 @@ void define_language_model(nb::module_& module) {
       .def_rw("quantize", &LanguageModelOptions::quantize)
       .def_rw("kv_dtype", &LanguageModelOptions::kv_dtype)
       .def_rw("fuse", &LanguageModelOptions::fuse)
-      .def_rw("checks", &LanguageModelOptions::checks);
+      .def_rw("checks", &LanguageModelOptions::checks)
+      .def_rw("stream_weights", &LanguageModelOptions::stream_weights);
 
   nb::class_<LanguageModelInfo>(module, "LanguageModelInfo")
       .def_ro("architecture", &LanguageModelInfo::architecture)

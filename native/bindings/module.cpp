@@ -127,6 +127,14 @@ nb::dict stats_of(const DeviceRuntime& runtime) {
   result["plans_compiled"] = stats.plans_compiled;
   result["plan_cache_hits"] = stats.plan_cache_hits;
   result["weights_packed"] = stats.weights_packed;
+  result["peak_bytes"] = stats.peak_bytes;
+  result["pinned_bytes"] = stats.pinned_bytes;
+  result["allocator_cache_hits"] = stats.allocator_cache_hits;
+  result["uploads"] = stats.uploads;
+  result["upload_bytes"] = stats.upload_bytes;
+  result["downloads"] = stats.downloads;
+  result["download_bytes"] = stats.download_bytes;
+  result["streamed_bytes"] = stats.streamed_bytes;
   return result;
 }
 
@@ -210,7 +218,9 @@ void define_session(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("precision", &SessionOptions::precision)
       .def_rw("fuse", &SessionOptions::fuse)
-      .def_rw("checks", &SessionOptions::checks);
+      .def_rw("checks", &SessionOptions::checks)
+      .def_rw("stream_weights", &SessionOptions::stream_weights)
+      .def_rw("allow_host", &SessionOptions::allow_host);
 
   nb::class_<BoundRun>(module, "Bound")
       .def("run", &BoundRun::run, Unlocked())

@@ -22,7 +22,8 @@ Stepper::Stepper(Checkpoint checkpoint, std::shared_ptr<detail::Runtime> runtime
     : runtime_(std::move(runtime)),
       graph_(std::move(checkpoint), options.kv_dtype),
       programs_{program_for(graph_, DecoderGraph::kNextToken), program_for(graph_, DecoderGraph::kLogits)},
-      compiler_(graph_, runtime_, {.fuse = options.fuse, .checks = options.checks}),
+      compiler_(graph_, runtime_,
+                {.fuse = options.fuse, .checks = options.checks, .stream_weights = options.stream_weights}),
       lane_(runtime_, options.checks) {
   // The cache comes first, so that a context that does not fit fails before the weights are read.
   size_t bytes = 0;

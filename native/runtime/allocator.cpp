@@ -8,8 +8,9 @@
 namespace hotgraph::detail {
 namespace {
 
-/// Past this, the cache is emptied before it takes another block.
-constexpr size_t kMaxCachedBytes = size_t{1} << 30;
+/// The cache may grow to this, or to twice the most that tensors have held at once, so that a loop finds all its
+/// blocks again. Past that, a tensor that finds none empties it.
+constexpr size_t kLeastCacheBytes = size_t{1} << 30;
 
 /// Eight sizes for each doubling, so that tensors of similar shapes share blocks.
 size_t size_class(size_t bytes) { return round_up(bytes, std::max(kAlignment, std::bit_floor(bytes) / 8)); }
@@ -19,31 +20,47 @@ size_t size_class(size_t bytes) { return round_up(bytes, std::max(kAlignment, st
 std::unique_ptr<Buffer> Allocator::take(size_t bytes, Use use) {
   bytes = round_up(std::max<size_t>(bytes, 1), kAlignment);
   if (use == Use::Tensor) {
-    bytes = size_class(bytes);
-    const std::scoped_lock lock(mutex_);
-    if (auto entry = cache_.extract(bytes)) {
-      cached_bytes_ -= bytes;
-      used(use) += bytes;
-      return std::move(entry.mapped());
+    if (auto buffer = reuse(bytes)) return buffer;
+  }
+  if (auto buffer = obtain(use == Use::Tensor ? size_class(bytes) : bytes, use)) return buffer;
+  if (bytes <= limit_) {
+    const auto held = hold();
+    // Meanwhile other threads may free tensors into the cache.
+    for (bool again = true; again; again = cached_bytes() > 0) {
+      make_room(bytes);
+      if (auto buffer = obtain(bytes, use)) return buffer;
     }
   }
-  try {
-    return obtain(bytes, use);
-  } catch (const OutOfMemoryError&) {
-    trim();
-    return obtain(bytes, use);
+  fail<OutOfMemoryError>("out of memory: ", bytes, " more bytes are needed; ", describe());
+}
+
+std::unique_ptr<Buffer> Allocator::reuse(size_t bytes) {
+  std::unique_lock lock(mutex_);
+  const auto entry = cache_.lower_bound(bytes);
+  if (entry == cache_.end() || entry->first > size_class(bytes + bytes / 4)) {
+    const bool overgrown = cached_bytes_ > std::max(kLeastCacheBytes, 2 * peak_tensor_bytes_);
+    lock.unlock();
+    if (overgrown) trim();
+    return nullptr;
   }
+  cached_bytes_ -= entry->first;
+  used(Use::Tensor) += entry->first;
+  ++cache_hits_;
+  return std::move(cache_.extract(entry).mapped());
 }
 
 std::unique_ptr<Buffer> Allocator::obtain(size_t bytes, Use use) {
   const std::scoped_lock lock(mutex_);
-  const size_t in_use = used(Use::Weight) + used(Use::Arena) + used(Use::Tensor);
-  if (limit_ != 0 && in_use + cached_bytes_ + bytes > limit_) {
-    fail<OutOfMemoryError>("out of memory: ", bytes, " more bytes are needed, ", in_use,
-                           " are in use, and memory_limit is ", limit_);
+  if (bytes > limit_ - held_bytes()) return nullptr;
+  std::unique_ptr<Buffer> buffer;
+  try {
+    buffer = backend_.allocate(bytes, Memory::Device);
+  } catch (const OutOfMemoryError&) {
+    return nullptr;
   }
-  std::unique_ptr<Buffer> buffer = backend_.allocate(bytes, Memory::Device);
   used(use) += buffer->bytes();
+  peak_bytes_ = std::max(peak_bytes_, held_bytes());
+  peak_tensor_bytes_ = std::max(peak_tensor_bytes_, used(Use::Tensor));
   ++allocations_;
   return buffer;
 }
@@ -51,19 +68,16 @@ std::unique_ptr<Buffer> Allocator::obtain(size_t bytes, Use use) {
 void Allocator::give_back(std::unique_ptr<Buffer> buffer, Use use) {
   const size_t bytes = buffer->bytes();
   std::unique_lock lock(mutex_);
-  if (use == Use::Tensor && cached_bytes_ > kMaxCachedBytes) {
-    lock.unlock();
-    trim();
-    lock.lock();
-  }
-  used(use) -= bytes;
   if (use == Use::Tensor && caching_) {
     cached_bytes_ += bytes;
     cache_.emplace(bytes, std::move(buffer));
-    return;
+  } else {
+    lock.unlock();
+    drain_();
+    buffer.reset();
+    lock.lock();
   }
-  lock.unlock();
-  drain_();
+  used(use) -= bytes;
 }
 
 void Allocator::trim() {
@@ -82,13 +96,53 @@ void Allocator::stop_caching() {
   trim();
 }
 
+void Allocator::add_reclaimable(std::weak_ptr<Reclaimable> owner) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(owners_, [](const auto& known) { return known.expired(); });
+  owners_.push_back(std::move(owner));
+}
+
+size_t Allocator::make_room(size_t bytes) {
+  const auto held = hold();
+  std::unique_lock lock(mutex_);
+  const std::vector<std::weak_ptr<Reclaimable>> owners = owners_;
+  lock.unlock();
+  for (auto next = owners.begin();; ++next) {
+    if (cached_bytes() > 0) trim();
+    const size_t free = room();
+    if (free >= bytes || next == owners.end()) return free;
+    if (const auto owner = next->lock()) owner->give_way(bytes);
+  }
+}
+
+size_t Allocator::room() {
+  const size_t on_device = backend_.free_bytes().value_or(SIZE_MAX);
+  const std::scoped_lock lock(mutex_);
+  return std::min(on_device, limit_ - held_bytes() + cached_bytes_);
+}
+
+size_t Allocator::cached_bytes() {
+  const std::scoped_lock lock(mutex_);
+  return cached_bytes_;
+}
+
+std::string Allocator::describe() {
+  const std::optional<size_t> on_device = backend_.free_bytes();
+  const std::scoped_lock lock(mutex_);
+  return cat(held_bytes() - cached_bytes_, " are in use (weights ", used(Use::Weight), ", arenas ", used(Use::Arena),
+             ", tensors ", used(Use::Tensor), ")", on_device ? cat(", the device has ", *on_device, " free") : "",
+             limit_ != SIZE_MAX ? cat(", and memory_limit is ", limit_) : "");
+}
+
 void Allocator::report(RuntimeStats& stats) {
   const std::scoped_lock lock(mutex_);
   stats.weight_bytes = used(Use::Weight);
   stats.arena_bytes = used(Use::Arena);
   stats.tensor_bytes = used(Use::Tensor);
   stats.cached_bytes = cached_bytes_;
+  stats.peak_bytes = peak_bytes_;
   stats.allocations = allocations_;
+  stats.allocator_cache_hits = cache_hits_;
 }
 
 }  // namespace hotgraph::detail

@@ -66,6 +66,7 @@ class Bound {
     const std::vector<Parameter> parameters = execution.parameters(segment);
     executable_ = execution.plan(segment, parameters);
     engine.remember(execution);
+    if (executable_->constants.streamed) return;  // Its weights move, so each run goes through a lane.
 
     std::vector<Address> inputs;
     for (const Data* operand : execution.operands(segment, parameters)) {

@@ -10,7 +10,7 @@ namespace hotgraph::detail {
 /// Fills memory with bytes that read as NaN in every float type.
 void poison(Stream& stream, Address start, size_t bytes);
 
-/// Launches the steps one at a time into poisoned memory, and throws if one writes past its result or its scratch.
-void launch_with_checks(Runtime& runtime, Stream& stream, const Plan& plan, const Schedule& schedule);
+/// Launches one step into poisoned memory, and throws if it writes past its result or its scratch.
+void launch_with_checks(Runtime& runtime, Stream& stream, const Plan& plan, size_t index, const Arguments& arguments);
 
 }  // namespace hotgraph::detail

@@ -4,6 +4,7 @@
 #include "ir/key.h"
 #include "ir/printer.h"
 #include "runtime/evaluator.h"
+#include "runtime/streamer.h"
 
 namespace hotgraph::detail {
 
@@ -12,7 +13,8 @@ Compiler::Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const S
       runtime_(std::move(runtime)),
       options_(options),
       folder_(make_evaluator(runtime_->host())),
-      weights_(runtime_) {}
+      weights_(runtime_),
+      streamer_(options.stream_weights ? WeightStreamer::make(runtime_) : nullptr) {}
 
 ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
   std::string key;
@@ -91,7 +93,7 @@ ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, 
   for (Step& step : executable->plan.steps) {
     if (step.index_inputs) step.site = runtime_->site(describe_site(step, input_registers));
   }
-  executable->constants = weights_.make_resident(executable->plan.constants, progress);
+  executable->constants = weights_.make_resident(executable->plan, progress, streamer_.get());
   return executable;
 }
 

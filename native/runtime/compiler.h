@@ -61,6 +61,7 @@ class Compiler {
   SessionOptions options_;
   Folder folder_;
   WeightStore weights_;
+  std::shared_ptr<WeightStreamer> streamer_;  ///< Under SessionOptions::stream_weights.
   std::mutex mutex_;
   Lru<std::string, ExecutablePtr> cache_{kCachedPlans};
 };

@@ -5,6 +5,7 @@
 
 #include "hotgraph/error.h"
 #include "runtime/checks.h"
+#include "runtime/streamer.h"
 
 namespace hotgraph::detail {
 namespace {
@@ -13,6 +14,12 @@ namespace {
 constexpr size_t kGpuLanes = 4;
 /// Pinning memory is slow, so staging starts large and doubles.
 constexpr size_t kLeastStagingBytes = size_t{1} << 20;
+
+/// Streamed runs take turns at their ring, so a second arena would only shrink it.
+size_t most_lanes(const Runtime& runtime, const SessionOptions& options) {
+  if (options.stream_weights) return 1;
+  return runtime.is_host() ? std::max(std::thread::hardware_concurrency(), 1U) : kGpuLanes;
+}
 
 }  // namespace
 
@@ -29,7 +36,7 @@ bool is_shared(const Data& data) {
 Lane::Lane(std::shared_ptr<Runtime> runtime, bool checks)
     : runtime_(std::move(runtime)), checks_(checks), stream_(runtime_->backend().make_stream()) {}
 
-void Lane::reserve(std::shared_ptr<Block>& block, size_t bytes) {
+void Lane::reserve(std::shared_ptr<Block>& block, size_t bytes, const Executable& executable) {
   if (block && block->bytes() >= bytes) return;
   own_links_.clear();
   shared_links_.clear();
@@ -37,24 +44,41 @@ void Lane::reserve(std::shared_ptr<Block>& block, size_t bytes) {
   // Inputs that have grown tend to grow again, and each new block costs a wait and all the links.
   const size_t roomy = block ? block->bytes() + block->bytes() / 4 : 0;
   block.reset();
+  // Under a limit, the spare part would be taken from others.
+  const bool spare = roomy > bytes && runtime_->allocator().limit() == SIZE_MAX;
   try {
-    block = runtime_->allocate(std::max(bytes, roomy), Use::Arena);
-  } catch (const OutOfMemoryError&) {
-    block = runtime_->allocate(bytes, Use::Arena);
+    block = runtime_->allocate(spare ? roomy : bytes, Use::Arena);
+  } catch (const OutOfMemoryError& error) {
+    if (spare) return reserve(block, bytes, executable);
+    if (executable.constants.streamed) throw;
+    suggest_streaming(error, executable.plan);
   }
 }
 
-void Lane::launch(const Plan& plan, Stream& stream) {
-  if (checks_) {
-    launch_with_checks(*runtime_, stream, plan, schedule_);
-  } else {
-    schedule_.launch(stream);
-  }
+void Lane::release_memory() {
+  own_links_.clear();
+  shared_links_.clear();
+  stream_->record()->wait();
+  arena_.reset();
+  ports_.reset();
+}
+
+void Lane::launch(const Executable& executable, const Slots& slots, Stream& stream) {
+  const Plan& plan = executable.plan;
   runtime_->counters().launches += plan.steps.size();
+  if (const auto& itinerary = executable.constants.streamed) {
+    itinerary->streamer->launch(plan, *itinerary, slots, stream, checks_);
+    return;
+  }
+  schedule_.fill(plan, slots);
+  if (!checks_) return schedule_.launch(stream);
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    launch_with_checks(*runtime_, stream, plan, i, schedule_.launches()[i].arguments);
+  }
 }
 
 std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<const Data* const> inputs) {
-  reserve(arena_, executable.plan.arena_bytes);
+  reserve(arena_, executable.plan.arena_bytes, executable);
   std::vector<Tensor> copies;
   std::deque<Buffer> borrowed;
   std::vector<Address> input_addresses;
@@ -74,14 +98,12 @@ std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<co
   for (const TensorType& type : executable.plan.outputs) {
     output_addresses.push_back(outputs.emplace_back(Tensor::allocate(*runtime_, type)).address());
   }
-  schedule_.fill(executable.plan,
-                 {arena_->address(), input_addresses, output_addresses, executable.constants.addresses});
-  launch(executable.plan, *stream_);
+  launch(executable, {arena_->address(), input_addresses, output_addresses, executable.constants.addresses}, *stream_);
   runtime_->wait(*stream_);
   return outputs;
 }
 
-Lane::Ports Lane::prepare_ports(const Plan& plan, std::span<const TensorType> inputs) {
+Lane::Ports Lane::prepare_ports(const Executable& executable, std::span<const TensorType> inputs) {
   Ports ports;
   const auto add = [&](std::vector<Address>& list, std::span<const TensorType> types) {
     for (const TensorType& type : types) {
@@ -91,9 +113,9 @@ Lane::Ports Lane::prepare_ports(const Plan& plan, std::span<const TensorType> in
   };
   add(ports.inputs, inputs);
   ports.input_bytes = ports.bytes;
-  add(ports.outputs, plan.outputs);
-  reserve(arena_, plan.arena_bytes);
-  reserve(ports_, ports.bytes);
+  add(ports.outputs, executable.plan.outputs);
+  reserve(arena_, executable.plan.arena_bytes, executable);
+  reserve(ports_, ports.bytes, executable);
   for (auto* list : {&ports.inputs, &ports.outputs}) {
     for (Address& address : *list) address = ports_->address(address.offset);
   }
@@ -103,9 +125,8 @@ Lane::Ports Lane::prepare_ports(const Plan& plan, std::span<const TensorType> in
 void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links) {
   const Slots slots{arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses};
   Link* link = links.find(executable.get());
-  if (link == nullptr) {
-    schedule_.fill(executable->plan, slots);
-    launch(executable->plan, stream);
+  if (link == nullptr || executable->constants.streamed) {
+    launch(*executable, slots, stream);
     links.insert(executable.get(), {executable, {}, nullptr});
     return;
   }
@@ -120,7 +141,7 @@ void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& s
 
 std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
   if (runtime_->is_host()) return run_on_host(*executable, inputs);
-  const Ports ports = prepare_ports(executable->plan, executable->inputs);
+  const Ports ports = prepare_ports(*executable, executable->inputs);
   const bool shared = std::ranges::any_of(inputs, [](const Data* input) { return is_shared(*input); });
   if (shared) runtime_->stream().follow(kDefaultStream);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -133,7 +154,7 @@ std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<con
 }
 
 std::vector<Tensor> Lane::enqueue_apart(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
-  const Ports ports = prepare_ports(executable->plan, executable->inputs);
+  const Ports ports = prepare_ports(*executable, executable->inputs);
   std::vector<Tensor> outputs;
   outputs.reserve(ports.outputs.size());
   for (const TensorType& type : executable->plan.outputs) outputs.push_back(Tensor::allocate(*runtime_, type));
@@ -154,7 +175,7 @@ std::vector<Tensor> Lane::enqueue_apart(const ExecutablePtr& executable, std::sp
 }
 
 std::vector<Tensor> Lane::run_on_state(const ExecutablePtr& executable, std::span<const Address> state) {
-  Ports ports = prepare_ports(executable->plan, {});
+  Ports ports = prepare_ports(*executable, {});
   ports.inputs.assign(state.begin(), state.end());
   return queue(executable, ports);
 }
@@ -170,7 +191,7 @@ std::vector<Tensor> Lane::queue(const ExecutablePtr& executable, const Ports& po
 }
 
 std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
-  const Ports ports = prepare_ports(executable->plan, executable->inputs);
+  const Ports ports = prepare_ports(*executable, executable->inputs);
   if (!staging_ || staging_->bytes() < ports.bytes) {
     staging_.reset();
     staging_ = runtime_->backend().allocate(std::bit_ceil(std::max(ports.bytes, kLeastStagingBytes)), Memory::Staging);
@@ -203,10 +224,8 @@ std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::s
   return outputs;
 }
 
-LanePool::LanePool(std::shared_ptr<Runtime> runtime, bool checks)
-    : runtime_(std::move(runtime)),
-      checks_(checks),
-      limit_(runtime_->is_host() ? std::max(std::thread::hardware_concurrency(), 1U) : kGpuLanes) {
+LanePool::LanePool(std::shared_ptr<Runtime> runtime, const SessionOptions& options)
+    : runtime_(std::move(runtime)), checks_(options.checks), limit_(most_lanes(*runtime_, options)) {
   idle_.reserve(limit_);
 }
 
@@ -217,6 +236,11 @@ LanePool::Loan LanePool::borrow() {
   Loan loan(idle_.back(), {this});
   idle_.pop_back();
   return loan;
+}
+
+void LanePool::give_way(size_t) {
+  const std::scoped_lock lock(mutex_);
+  for (Lane* lane : idle_) lane->release_memory();
 }
 
 void LanePool::Return::operator()(Lane* lane) const {

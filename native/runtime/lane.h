@@ -32,6 +32,8 @@ class Lane {
   /// Queues a plan whose inputs are state, at the same addresses in each of its runs. The results lie in the ports,
   /// so the next run overwrites them.
   std::vector<Tensor> run_on_state(const ExecutablePtr& executable, std::span<const Address> state);
+  /// Frees the arena and the ports, which the next run makes again.
+  void release_memory();
 
  private:
   struct Ports {
@@ -47,14 +49,14 @@ class Lane {
   using Links = Lru<const Executable*, Link>;
 
   std::vector<Tensor> run_on_host(const Executable& executable, std::span<const Data* const> inputs);
-  void reserve(std::shared_ptr<Block>& block, size_t bytes);
-  Ports prepare_ports(const Plan& plan, std::span<const TensorType> inputs);
+  void reserve(std::shared_ptr<Block>& block, size_t bytes, const Executable& executable);
+  Ports prepare_ports(const Executable& executable, std::span<const TensorType> inputs);
   Tensor port(const TensorType& type, Address address) const {
     return {type, row_major(type.shape), ports_, address.offset};
   }
   void submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links);
   std::vector<Tensor> queue(const ExecutablePtr& executable, const Ports& ports);
-  void launch(const Plan& plan, Stream& stream);
+  void launch(const Executable& executable, const Slots& slots, Stream& stream);
 
   std::shared_ptr<Runtime> runtime_;
   bool checks_;
@@ -67,8 +69,8 @@ class Lane {
   bool behind_ = false;
 };
 
-/// Lends lanes, makes them as they are needed, and has a run wait when all are in use.
-class LanePool {
+/// Lends lanes, makes them as they are needed, and has a run wait when all are in use. Idle lanes give way.
+class LanePool final : public Reclaimable {
  public:
   struct Return {
     LanePool* pool;
@@ -76,8 +78,9 @@ class LanePool {
   };
   using Loan = std::unique_ptr<Lane, Return>;
 
-  LanePool(std::shared_ptr<Runtime> runtime, bool checks);
+  LanePool(std::shared_ptr<Runtime> runtime, const SessionOptions& options);
   Loan borrow();
+  void give_way(size_t needed) override;
 
  private:
   std::shared_ptr<Runtime> runtime_;

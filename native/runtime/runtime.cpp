@@ -114,11 +114,18 @@ bool DeviceRuntime::closed() const { return impl_->closed(); }
 
 RuntimeStats DeviceRuntime::stats() const {
   const detail::Counters& counters = impl_->counters();
+  const Traffic traffic = impl_->backend().traffic();
   RuntimeStats stats{.launches = counters.launches,
                      .replays = counters.replays,
                      .plans_compiled = counters.plans_compiled,
                      .plan_cache_hits = counters.plan_cache_hits,
-                     .weights_packed = counters.weights_packed};
+                     .weights_packed = counters.weights_packed,
+                     .pinned_bytes = traffic.pinned_bytes,
+                     .uploads = traffic.uploads,
+                     .upload_bytes = traffic.upload_bytes,
+                     .downloads = traffic.downloads,
+                     .download_bytes = traffic.download_bytes,
+                     .streamed_bytes = counters.streamed_bytes};
   impl_->allocator().report(stats);
   return stats;
 }

@@ -43,7 +43,7 @@ class Block {
 };
 
 struct Counters {
-  std::atomic<uint64_t> launches, replays, plans_compiled, plan_cache_hits, weights_packed;
+  std::atomic<uint64_t> launches, replays, plans_compiled, plan_cache_hits, weights_packed, streamed_bytes;
 };
 
 /// What a DeviceRuntime is a handle to.

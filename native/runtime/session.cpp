@@ -20,8 +20,9 @@ Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, c
     : model_(std::move(model)),
       runtime_(std::move(runtime)),
       compiler_(*model_, runtime_, options),
-      lanes_(runtime_, options.checks) {
+      lanes_(std::make_shared<LanePool>(runtime_, options)) {
   runtime_->require_open();
+  runtime_->allocator().add_reclaimable(lanes_);
   prepare();
 }
 
@@ -59,11 +60,16 @@ const Program& Engine::program(std::span<const int> results, const Inputs& input
 
 Execution Engine::run(const Program& program, Inputs inputs, bool to_host) {
   Execution execution = start(program, std::move(inputs));
-  const LanePool::Loan lane = lanes_.borrow();
-  if (to_host) {
-    execution.run_to_host(*lane);
-  } else {
-    for (const Segment& segment : program.segments) execution.run(segment, *lane);
+  const LanePool::Loan lane = lanes_->borrow();
+  try {
+    if (to_host) {
+      execution.run_to_host(*lane);
+    } else {
+      for (const Segment& segment : program.segments) execution.run(segment, *lane);
+    }
+  } catch (const OutOfMemoryError&) {
+    lane->release_memory();  // An arena that only just fitted would leave no room for smaller runs either.
+    throw;
   }
   remember(execution);
   return execution;
@@ -97,7 +103,7 @@ void Engine::rehearse(const Shapes& shapes, const Visitor& visit) {
   Execution execution = start(all, std::move(inputs));
   for (const Segment& segment : all.segments) {
     visit(execution, all, segment, execution.parameters(segment));
-    if (&segment != &all.segments.back()) execution.run(segment, *lanes_.borrow());
+    if (&segment != &all.segments.back()) execution.run(segment, *lanes_->borrow());
   }
 }
 

@@ -35,7 +35,7 @@ class Engine {
   std::unique_ptr<Model> model_;
   std::shared_ptr<Runtime> runtime_;
   Compiler compiler_;
-  LanePool lanes_;
+  std::shared_ptr<LanePool> lanes_;
 
   std::mutex mutex_;
   std::map<std::pair<std::vector<int>, std::vector<bool>>, Program> programs_;

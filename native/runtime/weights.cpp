@@ -1,39 +1,67 @@
 #include "runtime/weights.h"
 
+#include "base/text.h"
 #include "ir/constant.h"
+#include "runtime/streamer.h"
 
 namespace hotgraph::detail {
+namespace {
 
-ResidentConstants WeightStore::make_resident(std::span<const ConstantUse> constants, const Progress& progress) {
-  ResidentConstants resident{std::vector<Address>(constants.size()), {}};
-  std::vector<size_t> literals;
-  size_t literal_bytes = 0;
+size_t weight_bytes(const Plan& plan) {
+  size_t bytes = 0;
+  for (const ConstantUse& use : plan.constants) bytes += use.constant->is_weight() ? use.bytes() : 0;
+  return bytes;
+}
+
+}  // namespace
+
+void suggest_streaming(const OutOfMemoryError& error, const Plan& plan) {
+  const size_t bytes = weight_bytes(plan);
+  if (bytes == 0) throw error;
+  fail<OutOfMemoryError>(error.what(), ". The model reads ", bytes,
+                         " bytes of weights, which stream_weights=True would keep in host memory");
+}
+
+ResidentConstants WeightStore::make_resident(const Plan& plan, const Progress& progress, WeightStreamer* streamer) {
+  ResidentConstants resident{std::vector<Address>(plan.constants.size()), {}};
+  if (streamer != nullptr) resident.streamed = streamer->admit(plan, progress);
+  const size_t total = weight_bytes(plan);
   size_t done = 0;
-  size_t total = 0;
-  for (const ConstantUse& use : constants) total += use.constant->is_weight() ? use.bytes() : 0;
-  for (size_t i = 0; i < constants.size(); ++i) {
-    if (constants[i].constant->is_weight()) {
-      resident.addresses[i] = resident.blocks.emplace_back(weight(constants[i]))->address();
-      done += constants[i].bytes();
-      if (progress) progress(done, total);
-    } else {
-      literals.push_back(i);
-      resident.addresses[i].offset = literal_bytes;
-      literal_bytes += round_up(constants[i].bytes(), kAlignment);
+  for (size_t i = 0; i < plan.constants.size(); ++i) {
+    const ConstantUse& use = plan.constants[i];
+    if (!use.constant->is_weight() || (streamer != nullptr && can_stream(use))) continue;
+    try {
+      resident.addresses[i] = resident.blocks.emplace_back(weight(use))->address();
+    } catch (const OutOfMemoryError& error) {
+      if (streamer != nullptr) throw;
+      suggest_streaming(error, plan);
     }
+    if (progress && streamer == nullptr) progress(done += use.bytes(), total);
   }
-  if (literals.empty()) return resident;
+  add_literals(plan.constants, resident);
+  return resident;
+}
 
-  const auto& block = resident.blocks.emplace_back(filled(literal_bytes, Use::Tensor, [&](std::byte* memory) {
+void WeightStore::add_literals(std::span<const ConstantUse> constants, ResidentConstants& resident) {
+  std::vector<size_t> literals;
+  size_t bytes = 0;
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i].constant->is_weight()) continue;
+    literals.push_back(i);
+    resident.addresses[i].offset = bytes;
+    bytes += round_up(constants[i].bytes(), kAlignment);
+  }
+  if (literals.empty()) return;
+
+  const auto& block = resident.blocks.emplace_back(filled(bytes, Use::Tensor, [&](std::byte* memory) {
     for (const size_t i : literals) constants[i].write(memory + resident.addresses[i].offset);
   }));
   for (const size_t i : literals) resident.addresses[i] = block->address(resident.addresses[i].offset);
-  return resident;
 }
 
 std::shared_ptr<Block> WeightStore::weight(const ConstantUse& use) {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Block>& block = blocks_[{use.constant, use.dtype, use.packing != nullptr ? use.packing->name : ""}];
+  std::shared_ptr<Block>& block = blocks_[form_of(use)];
   if (block) return block;
   block = filled(use.bytes(), Use::Weight, [&](std::byte* memory) { use.write(memory); });
   ++runtime_->counters().weights_packed;

@@ -92,6 +92,8 @@ class SessionOptions:
     precision: Precision
     fuse: bool
     checks: bool
+    stream_weights: bool
+    allow_host: bool
 
 class Bound:
     def run(self) -> None: ...
@@ -115,6 +117,7 @@ class LanguageModelOptions:
     kv_dtype: DType
     fuse: bool
     checks: bool
+    stream_weights: bool
 
 class LanguageModelInfo:
     architecture: str

@@ -40,6 +40,7 @@ class LanguageModel:
             limit if that is less.
         quantize: Quantizes, while loading, the matrices that are stored as floats.
         kv_dtype: The type of the KV cache.
+        stream_weights: As in `load`. Each token then fetches the weights that are not resident.
     """
 
     def __init__(
@@ -50,8 +51,11 @@ class LanguageModel:
         context: int | None = None,
         quantize: Literal["q8_0", "q4_0"] | None = None,
         kv_dtype: Literal["f16", "bf16", "f32"] = "f16",
+        stream_weights: bool = False,
     ) -> None:
-        self._load(model, device, load_options(context, quantize, kv_dtype))
+        options = load_options(context, quantize, kv_dtype)
+        options.stream_weights = bool(stream_weights)
+        self._load(model, device, options)
 
     @property
     def runtime(self) -> DeviceRuntime:

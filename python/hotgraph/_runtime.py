@@ -72,8 +72,9 @@ class DeviceRuntime:
     def stats(self) -> dict[str, int]:
         """The memory held now, and counts of the work done so far.
 
-        The keys are weight_bytes, arena_bytes, tensor_bytes, cached_bytes, allocations, launches, replays,
-        plans_compiled, plan_cache_hits and weights_packed.
+        Memory: weight_bytes, arena_bytes, tensor_bytes, cached_bytes, peak_bytes and pinned_bytes. Work: allocations,
+        allocator_cache_hits, launches, replays, plans_compiled, plan_cache_hits and weights_packed. Transfers: uploads,
+        upload_bytes, downloads, download_bytes and streamed_bytes.
         """
         return self._native.stats()
 

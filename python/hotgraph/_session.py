@@ -170,6 +170,7 @@ def open_session(
     *,
     precision: str | None = None,
     fuse: bool = True,
+    stream_weights: bool = False,
     checks: bool = False,
 ) -> GraphSession:
     """`load`, and with `checks` also the verifier after each phase and a poisoned, guarded arena."""
@@ -179,7 +180,7 @@ def open_session(
         raise InputError(f"model: expected a path, bytes or 'hf:org/repo/file.onnx', given {type(model).__name__}")
     options = _core.SessionOptions()
     options.precision = _core.Precision.stored if precision is None else PRECISIONS[precision]
-    options.fuse, options.checks = bool(fuse), checks
+    options.fuse, options.stream_weights, options.checks = bool(fuse), bool(stream_weights), checks
     runtime = runtime_for(device)
     if isinstance(model, bytes | bytearray | memoryview):
         return GraphSession(_core.load_bytes(bytes(model), runtime._native, options), runtime)
@@ -193,6 +194,7 @@ def load(
     device: DeviceRuntime | str = "auto",
     precision: Precision | None = None,
     fuse: bool = True,
+    stream_weights: bool = False,
 ) -> GraphSession:
     """Loads an ONNX model.
 
@@ -202,5 +204,7 @@ def load(
         device: A runtime, or a device's name, which means one shared runtime for that device.
         precision: Permits narrower arithmetic in place of float32. Inputs and outputs keep their declared types.
         fuse: If false, each operator runs as written, which helps to tell a fault in a fusion.
+        stream_weights: Keeps the weights in host memory, and has each run fetch those for which the device or the
+            runtime's memory_limit has no room. The results are the same.
     """
-    return open_session(model, device, precision=precision, fuse=fuse)
+    return open_session(model, device, precision=precision, fuse=fuse, stream_weights=stream_weights)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,12 +18,21 @@ from hotgraph._session import PRECISIONS
 
 _ONNX_MODEL = "an ONNX file, or hf:org/repo/path/model.onnx"
 _LANGUAGE_MODEL = "a GGUF file, a safetensors folder, hf:org/repo or hf:org/repo/file.gguf"
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a positive integer, given {text!r}")
     return int(text)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)([KMG]?)", text.upper())
+    size = int(float(match[1]) * _UNITS[match[2]]) if match else 0
+    if size < 1:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500M or 7.5G, given {text!r}")
+    return size
 
 
 def _counts(text: str) -> list[int]:
@@ -35,6 +45,8 @@ def _add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
     parser.add_argument("model", help=kinds)
     parser.add_argument("--device", default="auto", help="auto (the default), gpu, cuda, cuda:N, metal or cpu")
     parser.add_argument("-t", "--threads", type=_positive, metavar="N", help="CPU threads (default: one for each core)")
+    parser.add_argument("--memory-limit", type=_size, metavar="SIZE", help="the most device memory, such as 7.5G")
+    parser.add_argument("--stream-weights", action="store_true", help="fetch the weights that do not fit on each run")
 
 
 def _add_graph_options(parser: argparse._ActionsContainer) -> None:

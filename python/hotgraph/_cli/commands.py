@@ -23,8 +23,9 @@ _WARM_UP_RUNS = 3
 
 @contextmanager
 def _session(arguments: argparse.Namespace) -> Iterator[hg.GraphSession]:
-    runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads)
-    with runtime, hg.load(arguments.model, device=runtime, precision=arguments.precision) as session:
+    runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads, memory_limit=arguments.memory_limit)
+    options = {"precision": arguments.precision, "stream_weights": arguments.stream_weights}
+    with runtime, hg.load(arguments.model, device=runtime, **options) as session:
         yield session
 
 

@@ -37,8 +37,10 @@ def _given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any
 
 @contextlib.contextmanager
 def _model(arguments: argparse.Namespace, context: int | None = None) -> Iterator[hg.LanguageModel]:
-    options: dict[str, Any] = {"context": context} | _given(arguments, ("context", "quantize", "kv_dtype"))
-    runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads)
+    options: dict[str, Any] = {"context": context} | _given(
+        arguments, ("context", "quantize", "kv_dtype", "stream_weights")
+    )
+    runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads, memory_limit=arguments.memory_limit)
     with runtime, hg.LanguageModel(arguments.model, device=runtime, **options) as model:
         yield model
 
