@@ -120,6 +120,20 @@ ConstantPtr Folder::weight(const Op& op, std::span<const ConstantPtr> inputs, co
   return weight;
 }
 
+std::vector<ConstantPtr> Folder::forget(const ConstantPtr& root) {
+  std::vector<ConstantPtr> family{root};
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < family.size(); ++i) {
+    std::erase_if(weights_, [&](const auto& entry) {
+      const auto& [weight, recipe] = entry.second;
+      const bool derived = recipe && std::ranges::find(recipe->operands, family[i]) != recipe->operands.end();
+      if (derived) family.push_back(weight);
+      return derived;
+    });
+  }
+  return family;
+}
+
 ConstantPtr Folder::counter(const void* owner, uint64_t first) {
   std::string key = "counter";
   add_to_key(key, owner);

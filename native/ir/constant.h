@@ -71,6 +71,8 @@ class Folder {
   /// The weight that holds `owner`'s count on a device. It starts at the `first` of the first call, and equals no
   /// other.
   ConstantPtr counter(const void* owner, uint64_t first);
+  /// Lets go of every weight that was derived from `root`, and gives them, after `root` itself.
+  std::vector<ConstantPtr> forget(const ConstantPtr& root);
 
  private:
   struct Derived {

@@ -25,6 +25,10 @@ struct Segment {
   /// branch that is not taken is null, on the way in and on the way out. It is called for every new shape, from any
   /// thread, so it must be quick and change nothing.
   std::function<std::vector<Value>(Builder&, std::span<const Value>)> trace;
+
+  /// For each of the last inputs, which are *state*, whether a run overwrites it. State is a tensor on the device that
+  /// is used where it lies. `trace` gives the new values after those of `outputs`.
+  std::vector<bool> state{};
 };
 
 /// Segments in the order in which they run. Registers 0 to inputs().size() - 1 hold the model's inputs, and each
