@@ -40,6 +40,8 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Gather>, select_gather},
     Candidate{holds<op::Scatter>, select_scatter},
     Candidate{holds<op::Iota>, select_iota},
+    Candidate{holds<op::Tick>, select_tick},
+    Candidate{holds<op::Recurrence>, select_recurrence},
     Candidate{holds<op::Lookup>, select_lookup},
     Candidate{holds<op::Linear>, select_matvec},
     Candidate{holds<op::Linear>, select_linear_by_matmul},

@@ -13,6 +13,8 @@ Selection select_scan(const Context& context, const Problem& problem);
 Selection select_sort(const Context& context, const Problem& problem);
 Selection select_gather(const Context& context, const Problem& problem);
 Selection select_scatter(const Context& context, const Problem& problem);
+Selection select_tick(const Context& context, const Problem& problem);
+Selection select_recurrence(const Context& context, const Problem& problem);
 Selection select_pool(const Context& context, const Problem& problem);
 Selection select_norm(const Context& context, const Problem& problem);
 Selection select_softmax(const Context& context, const Problem& problem);

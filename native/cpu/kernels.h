@@ -31,6 +31,8 @@ Selection select(Context context, const Problem& problem, const op::Lookup& look
 Selection select(Context context, const Problem& problem, const op::Linear& linear);
 Selection select(Context context, const Problem& problem, const op::CachedAttention& attention);
 Selection select(Context context, const Problem& problem, const op::Sample& sample);
+Selection select(Context context, const Problem& problem, const op::Recurrence& recurrence);
+Selection select(Context context, const Problem& problem, const op::Tick& tick);
 
 /// A kernel that is one function of (stream, arguments).
 template <class Body>

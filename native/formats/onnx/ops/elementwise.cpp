@@ -90,13 +90,6 @@ Value cast(Builder& b, const Call& c) { return b.cast(c[0], type_attribute(c.nod
 Value cast_like(Builder& b, const Call& c) { return b.cast(c[0], c[1]->dtype); }
 Value identity(Builder&, const Call& c) { return c[0]; }
 
-Value dropout(Builder& b, const Call& c) {
-  const bool training = c.optional(2) && c.scalar(2).integer != 0;
-  if (training && (!c.optional(1) || c.scalar(1).real != 0)) fail<UnsupportedError>("training mode is not supported");
-  if (c.node.has_output(1)) c.give(1, filled(b, 1, c.opset < 10 ? c[0]->dtype : DType::Bool, c[0]->shape));
-  return c[0];
-}
-
 // ---- Activations
 
 Value where_negative(Builder& b, Value x, Value replacement) {
@@ -226,7 +219,6 @@ constexpr auto kOperators = std::to_array<Operator>({
     {.name = "Cast", .lower = cast, .lacking = lacking_in_cast},
     {.name = "CastLike", .lower = cast_like, .inputs = {2}, .by_shape = {1}},
     {"Identity", identity},
-    {.name = "Dropout", .lower = dropout, .inputs = {1, 3}, .most_outputs = 2, .by_value = {1, 2}},
 
     {"Celu", celu},
     {"Elu", elu},
