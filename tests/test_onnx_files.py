@@ -192,7 +192,7 @@ def test_graphs_nested_too_deep(runtime):
 
 
 def test_all_that_is_unsupported_is_listed_at_load(runtime):
-    inner = branch(node("Det", "x", "d", name="hidden"), output="d")
+    inner = branch(node("ImageDecoder", "x", "d", name="hidden"), output="d")
     model = of_nodes(
         node("Frobnicate", "x", "a", name="first", domain="com.example"),
         node("Frobnicate", "a", "b", name="second", domain="com.example"),
@@ -207,8 +207,8 @@ def test_all_that_is_unsupported_is_listed_at_load(runtime):
         load_checked(model, runtime)
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
         "Cast (ai.onnx) with the element type string: 1 use, at node 'Cast:f'",
-        "Det (ai.onnx): 1 use, at node 'hidden'",
         "Frobnicate (com.example): 2 uses, the first at node 'first'",
+        "ImageDecoder (ai.onnx): 1 use, at node 'hidden'",
         "Pad (ai.onnx) with mode='spiral': 1 use, at node 'Pad:g'",
         "Relu (com.example): 1 use, at node 'Relu:c'",
         "the element type complex64: 1 use, at initializer 'z'",

@@ -18,7 +18,7 @@ LAYERS = {
     "native/ir": [BASE],
     "native/compose": ["native/ir"],
     "native/formats": ["native/compose"],
-    "native/passes": ["native/ir"],
+    "native/passes": ["native/compose"],
     "native/device": ["native/ir"],
     "native/plan": ["native/device"],
     "native/runtime": ["native/passes", "native/plan"],

@@ -50,6 +50,14 @@ Value padded(Builder& b, Value x, int axis, int64_t before, int64_t after, Value
   return b.concat(std::move(parts), axis);
 }
 
+Value dilated(Builder& b, Value x, int axis, int64_t dilation) {
+  if (dilation == 1) return x;
+  Shape shape = x->shape;
+  shape.insert(axis + 1, 1);
+  Value spaced = padded(b, b.reshape(x, shape), axis + 1, 0, dilation - 1);
+  return padded(b, b.reshape(spaced, with_extent(x->shape, axis, x->shape[axis] * dilation)), axis, 0, 1 - dilation);
+}
+
 Value repeated(Builder& b, Value x, int axis, int64_t times, Repeat how) {
   if (times == 1) return x;
   const int position = how == Repeat::Whole ? axis : axis + 1;

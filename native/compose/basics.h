@@ -64,6 +64,8 @@ inline Value flipped(Builder& b, Value x, int axis) {
 }
 /// Pads one axis with a scalar, or with zero if `fill` is null. A negative amount crops.
 Value padded(Builder& b, Value x, int axis, int64_t before, int64_t after, Value fill = nullptr);
+/// Puts `dilation - 1` zeros between the elements of one axis.
+Value dilated(Builder& b, Value x, int axis, int64_t dilation);
 /// Repeats an axis as a whole (a b a b) or element by element (a a b b).
 enum class Repeat : uint8_t { Whole, Elements };
 Value repeated(Builder& b, Value x, int axis, int64_t times, Repeat how);

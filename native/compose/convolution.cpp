@@ -6,14 +6,6 @@
 namespace hotgraph::compose {
 namespace {
 
-Value dilated(Builder& b, Value w, int axis, int64_t dilation) {
-  if (dilation == 1) return w;
-  Shape shape = w->shape;
-  shape.insert(axis + 1, 1);
-  Value spaced = padded(b, b.reshape(w, shape), axis + 1, 0, dilation - 1);
-  return padded(b, b.reshape(spaced, with_extent(w->shape, axis, w->shape[axis] * dilation)), axis, 0, 1 - dilation);
-}
-
 /// From [N, O * phases, positions...] to [N, O, positions * phases...].
 Value interleave_phases(Builder& b, Value y, const Dims& phases) {
   const int rank = phases.size();

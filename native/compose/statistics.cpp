@@ -27,14 +27,18 @@ Value log_sum_exp(Builder& b, Value x, const Dims& axes) {
   return b.add(b.map(ScalarOp::Log, {sum}), shift);
 }
 
+Value log_sum_exp_of_shifted(Builder& b, Value shifted, const Dims& axes) {
+  // The largest term is exactly 1. Keeping it out of the sum keeps the digits of a probability that is nearly 1.
+  Value is_largest = b.cast(b.map(ScalarOp::Equal, shifted, 0), shifted->dtype);
+  Value smaller = b.reduce(Reduction::Sum, b.sub(b.map(ScalarOp::Exp, {shifted}), is_largest), axes);
+  Value ties = b.sub(b.reduce(Reduction::Sum, is_largest, axes), 1);
+  return b.map(ScalarOp::Log1p, {b.add(smaller, ties)});
+}
+
 Value log_softmax(Builder& b, Value x, int axis) {
   x = widened(b, x);
   Value shifted = b.sub(x, b.reduce(Reduction::Max, x, {axis}));
-  // The largest term is exactly 1. Keeping it out of the sum keeps the digits of a probability that is nearly 1.
-  Value is_largest = b.cast(b.map(ScalarOp::Equal, shifted, 0), x->dtype);
-  Value smaller = b.reduce(Reduction::Sum, b.sub(b.map(ScalarOp::Exp, {shifted}), is_largest), {axis});
-  Value ties = b.sub(b.reduce(Reduction::Sum, is_largest, {axis}), 1);
-  return b.sub(shifted, b.map(ScalarOp::Log1p, {b.add(smaller, ties)}));
+  return b.sub(shifted, log_sum_exp_of_shifted(b, shifted, {axis}));
 }
 
 }  // namespace hotgraph::compose

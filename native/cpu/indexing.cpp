@@ -1,12 +1,12 @@
-// Iota, Gather, Lookup and Scatter, which memory bounds. Indices are checked in a pass of their own, so that the fault
-// reported is the first one whatever the threads do.
+// Iota, Reinterpret, Gather, Lookup and Scatter, which memory bounds. Indices are checked in a pass of their own, so
+// that the fault reported is the first one whatever the threads do.
 
 #include <cstring>
 #include <numeric>
 
 #include "cpu/elements.h"
+#include "cpu/indices.h"
 #include "cpu/kernels.h"
-#include "cpu/stream.h"
 #include "cpu/wide_panels.h"
 
 namespace hotgraph::cpu {
@@ -17,16 +17,9 @@ struct Indexing : AxisGeometry {
   int64_t picks = 0;
   int64_t index_count = 0;
 
-  int64_t clamped(int64_t index) const {
-    return std::clamp<int64_t>(index < 0 ? index + extent : index, 0, extent - 1);
-  }
-
+  int64_t clamped(int64_t index) const { return clamped_index(index, extent); }
   void check(Stream& stream, const Arguments& arguments) const {
-    const auto* indices = input<int64_t>(arguments, 1);
-    const int64_t* end = indices + index_count;
-    const int64_t* bad =
-        std::find_if(indices, end, [this](int64_t index) { return index < -extent || index >= extent; });
-    if (bad != end) static_cast<HostStream&>(stream).report({*bad, extent, arguments.site});
+    check_indices(stream, arguments, {input<int64_t>(arguments, 1), static_cast<size_t>(index_count)}, extent);
   }
 };
 
@@ -88,6 +81,12 @@ Selection select(Context, const Problem&, const op::Iota& iota) {
   return kernel_of("iota", [count = iota.count](Stream&, const Arguments& arguments) {
     auto* y = arguments.result.as<int64_t>();
     std::iota(y, y + count, int64_t{0});
+  });
+}
+
+Selection select(Context, const Problem& problem, const op::Reinterpret&) {
+  return kernel_of("reinterpret", [bytes = problem.result.bytes()](Stream& stream, const Arguments& arguments) {
+    stream.copy(arguments.result, arguments.inputs[0], bytes);
   });
 }
 

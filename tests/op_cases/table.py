@@ -75,9 +75,8 @@ class Case:
         with np.errstate(all="ignore"):
             results = self.reference(*exact)
         expected = {}
-        for name, result in zip(
-            self.outputs.split(), results if isinstance(results, tuple) else [results], strict=True
-        ):
+        names = [name for name in self.outputs.split() if name != "_"]
+        for name, result in zip(names, results if isinstance(results, tuple) else [results], strict=True):
             result = np.asarray(result)
             expected[name] = (np.dtype(file_type) if result.dtype == np.float64 else result.dtype, result)
         declared = {name: np.empty(0, dtype) for name, (dtype, _) in expected.items()}

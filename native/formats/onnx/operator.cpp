@@ -63,6 +63,14 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
     add("", indexing_operators());
     add("", resize_operators());
     add("", attention_operators());
+    add("", pool_operators());
+    add("", image_operators());
+    add("", scan_operators());
+    add("", signal_operators());
+    add("", loss_operators());
+    add("", matrix_operators());
+    add("", packing_operators());
+    add("", linear_attention_operators());
     add("", recurrent_operators());
     add("", random_operators());
     add("", quantized_operators());

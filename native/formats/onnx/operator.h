@@ -36,10 +36,12 @@ class Call {
   /// A list that was an attribute in early opsets and is an input in later ones.
   std::vector<int64_t> integers(std::string_view attribute, size_t index) const;
 
+  /// Whether the input is absent or depends on constants alone, and so is the same in every plan.
+  bool is_weight(int index) const { return (weights_ >> index & 1) != 0; }
   /// Calls `make`, which may read only these inputs and their shapes. Where they are all weights, so is its result.
   template <class Make>
   Value derived_from(std::initializer_list<int> inputs, Make make) const {
-    const bool weights = std::ranges::all_of(inputs, [&](int index) { return (weights_ >> index & 1) != 0; });
+    const bool weights = std::ranges::all_of(inputs, [&](int index) { return is_weight(index); });
     return weights ? builder_.folded(make) : make();
   }
 
@@ -109,6 +111,17 @@ std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> attention_operators();
+std::span<const Operator> pool_operators();
+std::span<const Operator> image_operators();
+std::span<const Operator> scan_operators();
+std::span<const Operator> signal_operators();
+std::span<const Operator> loss_operators();
+std::span<const Operator> matrix_operators();
+std::span<const Operator> packing_operators();
+std::span<const Operator> linear_attention_operators();
+std::span<const Operator> feature_operators();
+std::span<const Operator> tree_operators();
+std::span<const Operator> ngram_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> random_operators();
 std::span<const Operator> quantized_operators();

@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "compose/attention.h"
 #include "compose/rotary.h"
 #include "formats/onnx/ops/common.h"
 
@@ -11,15 +12,11 @@ namespace {
 Value split_heads(Builder& b, const Call& c, Value x, std::string_view heads_attribute) {
   require_rank(x, 3, 4);
   if (x->rank() == 4) return x;
-  const int64_t heads = bounded(c.node.integer(heads_attribute), 1, heads_attribute);
-  return b.swap_axes(b.reshape(x, {x->shape[0], x->shape[1], heads, x->shape[2] / heads}), 1, 2);
+  return compose::split_heads(b, x, bounded(c.node.integer(heads_attribute), 1, heads_attribute));
 }
 
 /// Undoes split_heads() for the result, if the first input needed it.
-Value join_heads(Builder& b, const Call& c, Value y) {
-  if (c[0]->rank() == 4) return y;
-  return b.reshape(b.swap_axes(y, 1, 2), {y->shape[0], y->shape[2], y->shape[1] * y->shape[3]});
-}
+Value join_heads(Builder& b, const Call& c, Value y) { return c[0]->rank() == 4 ? y : compose::join_heads(b, y); }
 
 Value after_past(Builder& b, Value past, Value x) { return past ? b.concat({past, x}, 2) : x; }
 
@@ -32,6 +29,24 @@ Value bias_from(Builder& b, Value mask, int64_t keys) {
   return padded(b, mask, mask->rank() - 1, 0, missing, b.scalar(-kInfinity, mask->dtype));
 }
 
+/// The node's mask, its window and, if `causal`, the future, as one bias. Null if nothing is hidden.
+Value bias_of(Builder& b, const Call& c, const Shape& scores, bool causal) {
+  const int64_t queries = scores[2], keys = scores[3];
+  Value bias = c.optional(3) ? bias_from(b, c[3], keys) : nullptr;
+  Value first = b.scalar(integer_scalar(c.optional(4) ? c[4]->shape[2] : 0), DType::I64);
+  if (c.optional(6)) {
+    if (c[6]->shape != Shape{scores[0]}) {
+      fail<InputError>("nonpad_kv_seqlen ", c[6]->type(), " does not fit a batch of ", scores[0]);
+    }
+    Value lengths = along_axis(b, b.cast(c[6], DType::I64), 0, 4);
+    bias = compose::masked_outside(b, bias, b.sub(lengths, 1), keys, {.after = 0});
+    if (!c.optional(4)) first = b.sub(lengths, static_cast<double>(queries));
+  }
+  const compose::Band band{c.node.integer("left_window_size", -1),
+                           causal ? 0 : c.node.integer("right_window_size", -1)};
+  return compose::masked_outside(b, bias, b.add(first, along_axis(b, b.iota(queries), 0, 2)), keys, band);
+}
+
 Value attention(Builder& b, const Call& c) {
   Value q = split_heads(b, c, c[0], "q_num_heads");
   Value k = after_past(b, c.optional(4), split_heads(b, c, c[1], "kv_num_heads"));
@@ -39,18 +54,21 @@ Value attention(Builder& b, const Call& c) {
   c.give(1, k);
   c.give(2, v);
 
-  const int64_t queries = q->shape[2], keys = k->shape[2], past = c.optional(4) ? c[4]->shape[2] : 0;
-  Value bias = c.optional(3) ? bias_from(b, c[3], keys) : nullptr;
-  bool causal = c.node.flag("is_causal");
-  if (causal && past + queries != keys) {
-    // The diagonal starts where the past ends, and the op's own ends at the last key.
-    Value last_seen = along_axis(b, b.add(b.iota(queries), static_cast<double>(past)), 0, 2);
-    if (!bias) bias = b.scalar(0, DType::F32);
-    bias = b.where(less(b, last_seen, b.iota(keys)), b.scalar(-kInfinity, bias->dtype), bias);
-    causal = false;
+  const Shape scores = with_extent(q->shape, 3, k->shape[2]);
+  const double scale = c.node.has("scale") ? c.node.real("scale") : 1 / std::sqrt(static_cast<double>(q->shape[3]));
+  const float softcap = c.node.real("softcap", 0);
+  const bool causal = c.node.flag("is_causal");
+  if (softcap != 0 || c.node.has_output(3)) {
+    const auto steps = compose::attention_steps(b, q, k, v, bias_of(b, c, scores, causal), scale, softcap);
+    const std::array shown{steps.scaled, steps.capped, steps.biased, steps.weights};
+    c.give(3, b.cast(shown.at(c.node.integer("qk_matmul_output_mode", 0)), q->dtype));
+    if (softcap != 0) return join_heads(b, c, b.cast(steps.result, q->dtype));
   }
-  const float scale = c.node.real("scale", 1 / std::sqrt(static_cast<float>(q->shape[3])));
-  return join_heads(b, c, b.attention(q, k, b.cast(v, q->dtype), bias, {scale, causal, true}));
+  // The diagonal starts where the past ends, and the op's own ends at the last key.
+  const bool own_diagonal = causal && !c.optional(6) && scores[2] == c[1]->shape[-2];
+  Value bias = bias_of(b, c, scores, causal && !own_diagonal);
+  return join_heads(b, c,
+                    b.attention(q, k, b.cast(v, q->dtype), bias, {static_cast<float>(scale), own_diagonal, true}));
 }
 
 Value rotary_embedding(Builder& b, const Call& c) {
@@ -69,10 +87,8 @@ Value rotary_embedding(Builder& b, const Call& c) {
 }
 
 std::string lacking_in_attention(const NodeProto& node) {
-  if (node.real("softcap", 0) != 0) return "softcap";
-  if (node.integer("left_window_size", -1) >= 0 || node.integer("right_window_size", -1) >= 0) return "a window";
-  if (node.has_input(6)) return "nonpad_kv_seqlen";
-  return node.has_output(3) ? "the qk_matmul_output output" : "";
+  const int64_t mode = node.integer("qk_matmul_output_mode", 0);
+  return mode >= 0 && mode <= 3 ? "" : cat("qk_matmul_output_mode=", mode);
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

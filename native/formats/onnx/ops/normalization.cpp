@@ -54,8 +54,24 @@ Value batch_normalization(Builder& b, const Call& c) {
   const auto parameter = [&](int index) {
     return b.cast(per_channel(b, c[index], x), x->dtype == DType::F64 ? DType::F64 : DType::F32);
   };
-  Value scale = c.derived_from(
-      {1, 4}, [&] { return b.div(parameter(1), b.map(ScalarOp::Sqrt, {b.add(parameter(4), epsilon_of(c))})); });
+  const auto scale_for = [&](Value variance) {
+    return b.div(parameter(1), b.map(ScalarOp::Sqrt, {b.add(variance, epsilon_of(c))}));
+  };
+  // Before opset 14, asking for the statistics is what asks for training.
+  if (c.opset < 14 ? c.node.has_output(1) : c.node.flag("training_mode")) {
+    Dims axes = Dims::axes(x->rank()).sub(2, c.node.flag("spatial", true) ? x->rank() : 2);
+    axes.insert(0, 0);
+    x = widened(b, x);
+    Value mean = b.reduce(Reduction::Mean, x, axes), variance = compose::variance_about(b, x, mean, axes);
+    const double momentum = c.node.real("momentum", 0.9F);
+    for (const auto& [index, current] : {std::pair{3, mean}, std::pair{4, variance}}) {
+      Value running = b.add(b.mul(parameter(index), momentum), b.mul(current, 1 - momentum));
+      c.give(index - 2, b.reshape(b.cast(running, c[index]->dtype), c[index]->shape));
+      c.give(index, b.reshape(b.cast(current, c[index]->dtype), c[index]->shape));
+    }
+    return b.reshape(b.cast(b.add(b.mul(b.sub(x, mean), scale_for(variance)), parameter(2)), c[0]->dtype), c[0]->shape);
+  }
+  Value scale = c.derived_from({1, 4}, [&] { return scale_for(parameter(4)); });
   Value shift = b.sub(parameter(2), b.mul(parameter(3), scale));
   return b.reshape(b.add(b.mul(x, b.cast(scale, x->dtype)), b.cast(shift, x->dtype)), c[0]->shape);
 }
@@ -101,18 +117,10 @@ Value local_response_normalization(Builder& b, const Call& c) {
   return b.cast(b.div(x, b.map(ScalarOp::Pow, base, c.node.real("beta", 0.75F))), c[0]->dtype);
 }
 
-std::string lacking_in_batch_normalization(const NodeProto& node) {
-  return node.flag("training_mode") || node.has_output(1) ? "training mode" : "";
-}
-
 constexpr auto kOperators = std::to_array<Operator>({
     {.name = "LayerNormalization", .lower = layer_normalization, .inputs = {2, 3}, .most_outputs = 3},
     {"RMSNormalization", rms_normalization, {2}},
-    {.name = "BatchNormalization",
-     .lower = batch_normalization,
-     .inputs = {5},
-     .most_outputs = 5,
-     .lacking = lacking_in_batch_normalization},
+    {"BatchNormalization", batch_normalization, {5}, 5},
     {"InstanceNormalization", instance_normalization, {3}},
     {"GroupNormalization", group_normalization, {3}},
     {"MeanVarianceNormalization", mean_variance_normalization},

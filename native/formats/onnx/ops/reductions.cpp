@@ -60,25 +60,6 @@ Value best_index(Builder& b, const Call& c) {
   return c.node.flag("keepdims", true) ? index : without_axes(b, index, {axis});
 }
 
-Value cumulative_sum(Builder& b, const Call& c) {
-  const int axis = normalize_axis(c.scalar(1).integer, c[0]->rank());
-  const bool reverse = c.node.flag("reverse");
-  Value x = reverse ? flipped(b, c[0], axis) : c[0];
-  if (c.node.flag("exclusive")) x = padded(b, x, axis, 1, -1);
-  Value sums = b.running_sum(x, axis);
-  return reverse ? flipped(b, sums, axis) : sums;
-}
-
-Dims spatial_axes(Value x) {
-  require_rank(x, 2);
-  return Dims::axes(x->rank()).sub(2, x->rank());
-}
-
-template <Reduction kKind>
-Value global_pool(Builder& b, const Call& c) {
-  return b.reduce(kKind, c[0], spatial_axes(c[0]));
-}
-
 Value lp_normalization(Builder& b, const Call& c) {
   Value x = widened(b, c[0]);
   const Dims axes{normalize_axis(c.node.integer("axis", -1), x->rank())};
@@ -126,9 +107,6 @@ constexpr auto kOperators = std::to_array<Operator>({
     reduction_row<log_sum_exp>("ReduceLogSumExp"),
     {"ArgMax", best_index<Reduction::ArgMax>},
     {"ArgMin", best_index<Reduction::ArgMin>},
-    {.name = "CumSum", .lower = cumulative_sum, .inputs = {2}, .by_value = {1}},
-    {"GlobalAveragePool", global_pool<Reduction::Mean>},
-    {"GlobalMaxPool", global_pool<Reduction::Max>},
     {"LpNormalization", lp_normalization},
     {"Softmax", over_rows<softmax>},
     {"LogSoftmax", over_rows<compose::log_softmax>},

@@ -1,3 +1,5 @@
+#include "formats/onnx/ops/windows.h"
+
 #include <array>
 
 #include "compose/convolution.h"
@@ -10,23 +12,6 @@ using compose::reach;
 
 constexpr int kMostSpatialAxes = 3;
 
-int spatial_rank(Value x) {
-  require_rank(x, 3);
-  if (x->rank() - 2 > kMostSpatialAxes) fail<UnsupportedError>(x->type(), " has more than three spatial axes");
-  return x->rank() - 2;
-}
-
-/// A list attribute of `count` entries. Each is at least `least`, which is also the default.
-Dims list_of(const NodeProto& node, std::string_view attribute, int count, int64_t least) {
-  const std::span<const int64_t> list = node.integers(attribute);
-  if (list.empty()) return Dims::filled(count, least);
-  if (std::ssize(list) != count) {
-    fail<InputError>(attribute, " has ", list.size(), " entries, but the input needs ", count);
-  }
-  for (const int64_t entry : list) bounded(entry, least, attribute);
-  return Dims(list);
-}
-
 std::string_view auto_pad(const NodeProto& node) { return node.text("auto_pad", "NOTSET"); }
 bool pads_to_same(const NodeProto& node) { return auto_pad(node).starts_with("SAME"); }
 
@@ -34,34 +19,6 @@ bool pads_to_same(const NodeProto& node) { return auto_pad(node).starts_with("SA
 int64_t leading_share(const NodeProto& node, int64_t total) {
   return auto_pad(node) == "SAME_UPPER" ? total / 2 : total - total / 2;
 }
-
-op::Window written_window(const NodeProto& node, const Dims& size) {
-  const int rank = size.size();
-  for (const int64_t extent : size) bounded(extent, 1, "a kernel's size");
-  const Dims pads = auto_pad(node) == "VALID" ? Dims::filled(2 * rank, 0) : list_of(node, "pads", 2 * rank, 0);
-  return {size, list_of(node, "strides", rank, 1), list_of(node, "dilations", rank, 1), pads.sub(0, rank),
-          pads.sub(rank, 2 * rank)};
-}
-
-op::Window window_over(Value x, const NodeProto& node, const Dims& size) {
-  op::Window window = written_window(node, size);
-  if (!pads_to_same(node)) return window;
-  for (int axis = 0; axis < size.size(); ++axis) {
-    const int64_t extent = x->shape[2 + axis], stride = window.strides[axis];
-    const int64_t total = std::max<int64_t>((ceil_div(extent, stride) - 1) * stride + reach(window, axis) - extent, 0);
-    window.pad_before[axis] = leading_share(node, total);
-    window.pad_after[axis] = total - window.pad_before[axis];
-  }
-  return window;
-}
-
-Dims kernel_size(Value x, Value w) {
-  const int rank = spatial_rank(x) + 2;
-  require_rank(w, rank, rank);
-  return w->shape.sub(2, rank);
-}
-
-int64_t groups_of(const NodeProto& node) { return bounded(node.integer("group", 1), 1, "group"); }
 
 Value with_bias(Builder& b, const Call& c, Value y) { return c.optional(2) ? b.add(y, per_channel(b, c[2], y)) : y; }
 
@@ -100,7 +57,57 @@ Value deform_conv(Builder& b, const Call& c) {
   return c.optional(3) ? b.add(y, per_channel(b, c[3], y)) : y;
 }
 
-// ---- Pools
+constexpr auto kOperators = std::to_array<Operator>({
+    {.name = "Conv", .lower = conv, .inputs = {2, 3}, .lacking = lacking_in_window},
+    {.name = "ConvTranspose", .lower = conv_transpose, .inputs = {2, 3}, .lacking = lacking_in_window},
+    {.name = "DeformConv", .lower = deform_conv, .inputs = {3, 5}, .lacking = lacking_in_window},
+});
+
+}  // namespace
+
+int spatial_rank(Value x) {
+  require_rank(x, 3);
+  if (x->rank() - 2 > kMostSpatialAxes) fail<UnsupportedError>(x->type(), " has more than three spatial axes");
+  return x->rank() - 2;
+}
+
+Dims list_of(const NodeProto& node, std::string_view attribute, int count, int64_t least) {
+  const std::span<const int64_t> list = node.integers(attribute);
+  if (list.empty()) return Dims::filled(count, least);
+  if (std::ssize(list) != count) {
+    fail<InputError>(attribute, " has ", list.size(), " entries, but the input needs ", count);
+  }
+  for (const int64_t entry : list) bounded(entry, least, attribute);
+  return Dims(list);
+}
+
+op::Window written_window(const NodeProto& node, const Dims& size) {
+  const int rank = size.size();
+  for (const int64_t extent : size) bounded(extent, 1, "a kernel's size");
+  const Dims pads = auto_pad(node) == "VALID" ? Dims::filled(2 * rank, 0) : list_of(node, "pads", 2 * rank, 0);
+  return {size, list_of(node, "strides", rank, 1), list_of(node, "dilations", rank, 1), pads.sub(0, rank),
+          pads.sub(rank, 2 * rank)};
+}
+
+op::Window window_over(Value x, const NodeProto& node, const Dims& size) {
+  op::Window window = written_window(node, size);
+  if (!pads_to_same(node)) return window;
+  for (int axis = 0; axis < size.size(); ++axis) {
+    const int64_t extent = x->shape[2 + axis], stride = window.strides[axis];
+    const int64_t total = std::max<int64_t>((ceil_div(extent, stride) - 1) * stride + reach(window, axis) - extent, 0);
+    window.pad_before[axis] = leading_share(node, total);
+    window.pad_after[axis] = total - window.pad_before[axis];
+  }
+  return window;
+}
+
+Dims kernel_size(Value x, Value w) {
+  const int rank = spatial_rank(x) + 2;
+  require_rank(w, rank, rank);
+  return w->shape.sub(2, rank);
+}
+
+int64_t groups_of(const NodeProto& node) { return bounded(node.integer("group", 1), 1, "group"); }
 
 op::Pool pool_over(Value x, const NodeProto& node, op::Pool::Kind kind) {
   if (node.integers("kernel_shape").empty()) fail<ModelError>("the attribute 'kernel_shape' is missing");
@@ -108,40 +115,10 @@ op::Pool pool_over(Value x, const NodeProto& node, op::Pool::Kind kind) {
   return {kind, window, node.flag("ceil_mode") && !pads_to_same(node), node.flag("count_include_pad")};
 }
 
-Value max_pool(Builder& b, const Call& c) {
-  // The only integers that it takes have 8 bits.
-  Value x = is_float(c[0]->dtype) ? c[0] : b.cast(c[0], DType::F32);
-  return b.cast(b.pool(x, pool_over(x, c.node, op::Pool::Kind::Max)), c[0]->dtype);
-}
-
-Value average_pool(Builder& b, const Call& c) { return b.pool(c[0], pool_over(c[0], c.node, op::Pool::Kind::Average)); }
-
-Value lp_pool(Builder& b, const Call& c) {
-  const auto order = static_cast<double>(bounded(c.node.integer("p", 2), 1, "p"));
-  op::Pool pool = pool_over(c[0], c.node, op::Pool::Kind::Average);
-  pool.count_padding = true;
-  Value mean = b.pool(b.map(ScalarOp::Pow, b.map(ScalarOp::Abs, {widened(b, c[0])}), order), pool);
-  Value sum = b.mul(mean, static_cast<double>(element_count(pool.window.size)));
-  return b.cast(b.map(ScalarOp::Pow, sum, 1 / order), c[0]->dtype);
-}
-
 std::string lacking_in_window(const NodeProto& node) {
   if (node.integers("kernel_shape").size() > kMostSpatialAxes) return "more than three spatial axes";
-  if (node.op_type == "MaxPool" && node.has_output(1)) return "the Indices output";
-  if (node.op_type == "LpPool" && node.flag("ceil_mode")) return "ceil_mode";
   return unless_one_of(node, "auto_pad", {"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
-
-constexpr auto kOperators = std::to_array<Operator>({
-    {.name = "Conv", .lower = conv, .inputs = {2, 3}, .lacking = lacking_in_window},
-    {.name = "ConvTranspose", .lower = conv_transpose, .inputs = {2, 3}, .lacking = lacking_in_window},
-    {.name = "DeformConv", .lower = deform_conv, .inputs = {3, 5}, .lacking = lacking_in_window},
-    {.name = "MaxPool", .lower = max_pool, .most_outputs = 2, .lacking = lacking_in_window},
-    {.name = "AveragePool", .lower = average_pool, .lacking = lacking_in_window},
-    {.name = "LpPool", .lower = lp_pool, .lacking = lacking_in_window},
-});
-
-}  // namespace
 
 std::span<const Operator> window_operators() { return kOperators; }
 
