@@ -34,6 +34,8 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Norm>, select_norm},
     Candidate{holds<op::Softmax>, select_softmax},
     Candidate{holds<op::Pool>, select_pool},
+    Candidate{holds<op::RegionPool>, select_region_pool},
+    Candidate{holds<op::Reinterpret>, select_reinterpret},
     Candidate{holds<op::Reduce>, select_reduce},
     Candidate{holds<op::Scan>, select_scan},
     Candidate{holds<op::Sort>, select_sort},

@@ -16,6 +16,8 @@ Selection select_scatter(const Context& context, const Problem& problem);
 Selection select_tick(const Context& context, const Problem& problem);
 Selection select_recurrence(const Context& context, const Problem& problem);
 Selection select_pool(const Context& context, const Problem& problem);
+Selection select_region_pool(const Context& context, const Problem& problem);
+Selection select_reinterpret(const Context& context, const Problem& problem);
 Selection select_norm(const Context& context, const Problem& problem);
 Selection select_softmax(const Context& context, const Problem& problem);
 Selection select_general_matmul(const Context& context, const Problem& problem);

@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    attention_forms,
     elementwise,
     graphs,
     indexing,
@@ -11,6 +12,7 @@ from . import (
     reductions,
     resize,
     shapes,
+    signals,
     sorting,
     windows,
 )
@@ -19,6 +21,7 @@ from .table import CASES
 __all__ = [
     "CASES",
     "attention",
+    "attention_forms",
     "elementwise",
     "graphs",
     "indexing",
@@ -28,6 +31,7 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "signals",
     "sorting",
     "windows",
 ]

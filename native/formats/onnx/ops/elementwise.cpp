@@ -136,13 +136,21 @@ Value softplus(Builder& b, const Call& c) { return soft_relu(b, c[0]); }
 Value softsign(Builder& b, const Call& c) { return b.div(c[0], b.add(b.map(ScalarOp::Abs, {c[0]}), 1)); }
 Value mish(Builder& b, const Call& c) { return b.mul(c[0], b.map(ScalarOp::Tanh, {soft_relu(b, c[0])})); }
 
-Value swish(Builder& b, const Call& c) {
-  const float alpha = c.node.real("alpha", 1);
-  return alpha == 1 ? b.map(ScalarOp::Silu, {c[0]}) : b.mul(c[0], b.map(ScalarOp::Sigmoid, {b.mul(c[0], alpha)}));
+Value swish(Builder& b, Value x, const NodeProto& node) {
+  const float alpha = node.real("alpha", 1);
+  return alpha == 1 ? b.map(ScalarOp::Silu, {x}) : b.mul(x, b.map(ScalarOp::Sigmoid, {b.mul(x, alpha)}));
 }
 
-Value gelu(Builder& b, const Call& c) {
-  return b.map(c.node.text("approximate", "none") == "tanh" ? ScalarOp::GeluTanh : ScalarOp::Gelu, {c[0]});
+Value gelu(Builder& b, Value x, const NodeProto& node) {
+  return b.map(node.text("approximate", "none") == "tanh" ? ScalarOp::GeluTanh : ScalarOp::Gelu, {x});
+}
+
+/// A second input is multiplied by the activation of the first.
+template <Value (*kActivation)(Builder&, Value, const NodeProto&)>
+Value gate(Builder& b, const Call& c) {
+  if (!c.optional(1)) return kActivation(b, c[0], c.node);
+  if (c[0]->type() != c[1]->type()) fail<InputError>("the gate ", c[0]->type(), " does not fit ", c[1]->type());
+  return b.cast(b.mul(kActivation(b, widened(b, c[0]), c.node), widened(b, c[1])), c[0]->dtype);
 }
 
 Value shrink(Builder& b, const Call& c) {
@@ -222,7 +230,8 @@ constexpr auto kOperators = std::to_array<Operator>({
 
     {"Celu", celu},
     {"Elu", elu},
-    {.name = "Gelu", .lower = gelu, .lacking = lacking_in_gelu},
+    {.name = "Gelu", .lower = gate<gelu>, .lacking = lacking_in_gelu},
+    {.name = "GeGLU", .lower = gate<gelu>, .inputs = {2}, .lacking = lacking_in_gelu},
     {"HardSigmoid", hard_sigmoid},
     {"HardSwish", hard_swish},
     {"LeakyRelu", leaky_relu},
@@ -232,7 +241,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Shrink", shrink},
     {"Softplus", softplus},
     {"Softsign", softsign},
-    {"Swish", swish},
+    {"Swish", gate<swish>},
+    {"SwiGLU", gate<swish>, {2}},
     {"ThresholdedRelu", thresholded_relu},
 });
 
