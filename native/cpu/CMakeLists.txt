@@ -8,7 +8,7 @@ target_link_libraries(hotgraph PRIVATE hotgraph_cpu)
 # Builds the sources in simd/ for one instruction set, in a namespace of that name.
 function(add_instruction_set name)
   set(target hotgraph_cpu_${name})
-  add_library(${target} OBJECT simd/routines.cpp simd/decoding.cpp)
+  add_library(${target} OBJECT simd/routines.cpp simd/decoding.cpp simd/integer.cpp)
   target_link_libraries(${target} PRIVATE hotgraph_settings)
   target_compile_definitions(${target} PRIVATE HOTGRAPH_ISA=${name})
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)
@@ -16,6 +16,8 @@ function(add_instruction_set name)
   string(TOUPPER ${name} macro)
   target_compile_definitions(hotgraph_cpu PRIVATE HOTGRAPH_HAS_${macro})
 endfunction()
+# Its casts of bytes are plain loops.
+set_source_files_properties(simd/integer.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 set(processor ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_OSX_ARCHITECTURES)

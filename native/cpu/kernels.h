@@ -31,6 +31,9 @@ Selection select(Context context, const Problem& problem, const op::Lookup& look
 Selection select(Context context, const Problem& problem, const op::Linear& linear);
 Selection select(Context context, const Problem& problem, const op::CachedAttention& attention);
 Selection select(Context context, const Problem& problem, const op::Sample& sample);
+Selection select(Context context, const Problem& problem, const op::Calibrate& calibrate);
+Selection select(Context context, const Problem& problem, const op::IntegerProduct& product);
+Selection select(Context context, const Problem& problem, const op::BlockProduct& product);
 Selection select(Context context, const Problem& problem, const op::Recurrence& recurrence);
 Selection select(Context context, const Problem& problem, const op::Tick& tick);
 

@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "cpu/elements.h"
+#include "cpu/simd/integer.h"
 
 namespace hotgraph::cpu {
 namespace {
@@ -222,6 +223,9 @@ Loop operation_loop(const Routines& simd, ScalarOp op, DType type) {
 Loop cast_loop(const Routines& simd, DType from, DType to) {
   if (is_half(from)) return from == DType::F16 ? simd.from_f16 : simd.from_bf16;
   if (is_half(to)) return to == DType::F16 ? simd.to_f16 : simd.to_bf16;
+  const auto is_byte = [](DType type) { return type == DType::U8 || type == DType::I8; };
+  if (from == DType::F32 && is_byte(to)) return simd.integer().to_byte;
+  if (to == DType::F32 && is_byte(from)) return from == DType::U8 ? simd.integer().from_u8 : simd.integer().from_i8;
   return with_computed_type(from, [to]<class From>() {
     return with_computed_type(to, []<class To>() -> Loop { return cast_all<To, From>; });
   });

@@ -100,6 +100,57 @@ HOTGRAPH_INLINE WrappingShorts pair_products(Bits codes, Bits x) { return signed
 
 #endif
 
+/// Whether pair_products() takes any unsigned first operand. Its sums then saturate.
+#if defined(__AVX2__)
+inline constexpr bool kHasUnsignedPairs = true;
+#else
+inline constexpr bool kHasUnsignedPairs = false;
+#endif
+
+/// Multiplies bytes that have been widened to 16 bits, and adds the two products in each lane.
+HOTGRAPH_INLINE Bits short_products(Bits a, Bits b) {
+#if defined(__AVX512F__)
+  return as<Bits>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
+#elif defined(__AVX2__)
+  return as<Bits>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+#elif defined(__aarch64__)
+  return as<Bits>(vpaddlq_s16(as<int16x8_t>(as<Shorts>(a) * as<Shorts>(b))));
+#else
+  return as<Bits>(add_pairs(as<WrappingShorts>(a) * as<WrappingShorts>(b)));
+#endif
+}
+
+// add_quad_products() adds to each lane the products of four unsigned bytes, less kQuadBias, with four signed ones. It
+// may be called only if has_quad_products().
+#if defined(__AVX512F__)
+
+inline constexpr bool kMayHaveQuadProducts = true;
+inline constexpr int kQuadBias = 0;
+HOTGRAPH_INLINE bool has_quad_products() { return __builtin_cpu_supports("avx512vnni"); }
+/// Assembly keeps the compiler from using VNNI anywhere else.
+HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits x, Bits w) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+  return sum;
+}
+
+#elif defined(__ARM_FEATURE_DOTPROD)
+
+inline constexpr bool kMayHaveQuadProducts = true;
+inline constexpr int kQuadBias = 128;
+HOTGRAPH_INLINE bool has_quad_products() { return true; }
+HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits x, Bits w) {
+  return as<Bits>(vdotq_s32(as<int32x4_t>(sum), as<int8x16_t>(x ^ 0x80808080), as<int8x16_t>(w)));
+}
+
+#else
+
+inline constexpr bool kMayHaveQuadProducts = false;
+inline constexpr int kQuadBias = 0;
+HOTGRAPH_INLINE bool has_quad_products() { return false; }
+Bits add_quad_products(Bits sum, Bits x, Bits w);
+
+#endif
+
 /// In each lane, the dot product of `kCount` quads of codes with as many of x, plus both halves of `start`.
 ///
 /// Unsigned codes are summed in 16 bits. That may wrap on the way, but the caller's `start` takes the codes' centre

@@ -14,6 +14,7 @@
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 const DecodingRoutines& decoding_routines();
+const IntegerRoutines& integer_routines();
 
 const Routines& routines() {
   static constexpr Routines kRoutines{
@@ -37,6 +38,7 @@ const Routines& routines() {
       .to_f16 = narrow_loop<to_f16>,
       .to_bf16 = narrow_loop<to_bf16>,
       .decoding = decoding_routines,
+      .integer = integer_routines,
   };
   return kRoutines;
 }

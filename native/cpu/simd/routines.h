@@ -68,6 +68,7 @@ struct RunningSoftmax {
 };
 
 struct DecodingRoutines;
+struct IntegerRoutines;
 
 struct Routines {
   const char* name;
@@ -100,6 +101,7 @@ struct Routines {
   Loop from_f16, from_bf16, to_f16, to_bf16;
 
   const DecodingRoutines& (*decoding)();
+  const IntegerRoutines& (*integer)();
 };
 
 // Each may be called only on a processor that has the instructions.
