@@ -82,23 +82,30 @@ endforeach()
 list(JOIN HOTGRAPH_CUDA_ARCHITECTURES " " architecture_names)
 message(STATUS "hotgraph: building CUDA for ${architecture_names}")
 
+function(add_cuda_objects target architectures)
+  add_library(${target} OBJECT ${ARGN})
+  target_link_libraries(${target} PUBLIC hotgraph_settings)
+  target_include_directories(${target} PUBLIC .)
+  target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HOTGRAPH_WERROR}>>:--Werror=all-warnings>")
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}" CUDA_VISIBILITY_PRESET hidden)
+endfunction()
+
+# Hopper's own instructions exist on sm_90 alone, so those kernels are built for it whatever the others are built for.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
-add_library(hotgraph_cuda_objects OBJECT ${sources})
-target_link_libraries(hotgraph_cuda_objects PUBLIC hotgraph_settings)
-target_include_directories(hotgraph_cuda_objects PUBLIC .)
-target_include_directories(hotgraph_cuda_objects SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu)
+list(REMOVE_ITEM sources ${hopper_sources})
+add_cuda_objects(hotgraph_cuda_objects "${HOTGRAPH_CUDA_ARCHITECTURES}" ${sources})
+add_cuda_objects(hotgraph_hopper_objects 90a-real ${hopper_sources})
 set_source_files_properties(host/driver.cpp PROPERTIES
   COMPILE_DEFINITIONS HOTGRAPH_CUDA_ARCHITECTURES="${architecture_names}")
-target_compile_options(hotgraph_cuda_objects PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HOTGRAPH_WERROR}>>:--Werror=all-warnings>")
-set_target_properties(hotgraph_cuda_objects PROPERTIES
-  CUDA_ARCHITECTURES "${HOTGRAPH_CUDA_ARCHITECTURES}" CUDA_VISIBILITY_PRESET hidden)
 
 # The module has its own copy of what it uses from the core. It is never unloaded, because exceptions that it threw
 # point into it.
 add_library(hotgraph_cuda MODULE)
 target_link_libraries(hotgraph_cuda PRIVATE
-  hotgraph_cuda_objects hotgraph_base hotgraph_ir hotgraph_device Threads::Threads ${CMAKE_DL_LIBS})
+  hotgraph_cuda_objects hotgraph_hopper_objects hotgraph_base hotgraph_ir hotgraph_device Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(hotgraph_cuda PRIVATE
   LINKER:--gc-sections,--no-undefined,-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(hotgraph_cuda PROPERTIES

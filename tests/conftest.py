@@ -7,7 +7,7 @@ import samples
 
 DEVICE = os.environ.get("HOTGRAPH_TEST_DEVICE", "cpu")
 
-collect_ignore = [] if DEVICE.lower().startswith("cuda") else ["test_cuda.py"]
+collect_ignore = [] if DEVICE.lower().startswith("cuda") else ["test_cuda.py", "test_cuda_hopper.py"]
 
 
 @pytest.fixture(scope="session")

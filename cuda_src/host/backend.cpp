@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "decoding/select.h"
 #include "generated/map.h"
+#include "hopper/select.h"
 #include "host/allocator.h"
 #include "host/launch.h"
 #include "kernels/select.h"
@@ -23,12 +24,16 @@ struct Candidate {
 // The first candidate that does not refuse wins.
 constexpr std::array kCandidates = {
     Candidate{holds<op::Map>, select_map},
+    Candidate{holds<op::MatMul>, select_fp8_matmul},
     Candidate{holds<op::MatMul>, select_cublaslt_matmul},
+    Candidate{holds<op::MatMul>, select_hopper_matmul},
     Candidate{holds<op::MatMul>, select_tiled_matmul},
     Candidate{holds<op::MatMul>, select_general_matmul},
     Candidate{holds<op::Conv>, select_depthwise_conv},
+    Candidate{holds<op::Conv>, select_hopper_conv},
     Candidate{holds<op::Conv>, select_tiled_conv},
     Candidate{holds<op::Conv>, select_direct_conv},
+    Candidate{holds<op::Attention>, select_hopper_attention},
     Candidate{holds<op::Attention>, select_flash_attention},
     Candidate{holds<op::Attention>, select_general_attention},
     Candidate{holds<op::Norm>, select_norm},

@@ -8,20 +8,12 @@
 #include "base/text.h"
 #include "generated/kernel_cache.h"
 #include "host/check.h"
+#include "host/driver_function.h"
 #include "kernels/select.h"
 #include "libraries/cublaslt.h"
 
 namespace hotgraph::cuda {
 namespace {
-
-template <class Function>
-Function* driver_function(const char* name) {
-  void* address = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, &found), "opening the driver");
-  if (!address) fail<DeviceError>("the NVIDIA driver lacks ", name);
-  return reinterpret_cast<Function*>(address);
-}
 
 // Putting the caller's device back with cudaSetDevice would open device 0 for a thread that had none, at the cost of
 // its memory, and would lose a context that the caller made itself. The driver's own calls do neither.
@@ -61,8 +53,8 @@ cudaFuncAttributes attributes_of(const void* function) {
   return attributes;
 }
 
-bool dependent_launch_turned_off() {
-  const char* setting = std::getenv("HOTGRAPH_CUDA_PDL");
+bool turned_off(const char* variable) {
+  const char* setting = std::getenv(variable);
   return setting && std::string_view(setting) == "0";
 }
 
@@ -77,7 +69,8 @@ Context::Context(int device_index, BackendOptions options)
   max_shared_bytes = static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
   code_capability = attributes_of(probe_kernel()).ptxVersion;
   // Code that was compiled for an older GPU has no wait in it, and would race.
-  dependent_launch = code_capability >= 90 && !dependent_launch_turned_off();
+  dependent_launch = code_capability >= 90 && !turned_off("HOTGRAPH_CUDA_PDL");
+  hopper = compute_capability == 90 && !turned_off("HOTGRAPH_CUDA_HOPPER");
   generated_kernels_ = std::make_unique<KernelCache>(options_.library_dirs, compute_capability);
 }
 

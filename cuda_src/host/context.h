@@ -29,6 +29,7 @@ class Context {
   int multiprocessors = 0;
   size_t max_shared_bytes = 0;  ///< For one block.
   bool dependent_launch = false;
+  bool hopper = false;  ///< The kernels of hopper/ may run.
 
   /// Lets a kernel have as much dynamic shared memory as the GPU offers. Only the first call for it reaches the driver.
   void allow_shared_memory(const void* function) const;

@@ -21,6 +21,7 @@ struct ConvTask {
   int64_t group_inputs;
   Extent group_outputs;
   int64_t filter_stride, channel_stride, tap_strides[3];  ///< Of the weights.
+  Extent shuffle, run;                                    ///< As in ResultRows.
 };
 
 template <class Number, int N>
@@ -47,7 +48,13 @@ __global__ void direct_conv(const void* x, const void* w, ConvTask task, HeavyOu
         }
       });
     });
-    output.store(item, place.channel_item, sum);
+    int64_t line = item;
+    const int64_t within = peel(line, task.run);
+    const int64_t run = peel(line, task.shuffle);
+    const int64_t pixel = peel(line, task.loop.axes[2].out);
+    const int64_t index =
+        ((line * task.shuffle.size + run) * task.loop.axes[2].out.size + pixel) * task.run.size + within;
+    output.store(index, place.channel_item, sum);
   }
 }
 
@@ -69,7 +76,10 @@ Selection select_direct_conv(const Context&, const Problem& problem) {
                 w.shape[1],
                 Extent(w.shape[0] / conv.groups),
                 strides[0],
-                strides[1]};
+                strides[1],
+                {},
+                Extent(conv.shuffle),
+                Extent(w.shape[0] / conv.shuffle)};
   std::copy_backward(strides.begin() + 2, strides.end(), std::end(task.tap_strides));
 
   const bool vectorised = w.constant && task.group_inputs % kVector == 0 && aligned_for(x, kVector);

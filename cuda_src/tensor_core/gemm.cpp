@@ -31,7 +31,8 @@ Operand permuted(Operand operand, const Dims& order) {
 /// A GEMM while it is being stated.
 class Gemm {
  public:
-  Gemm(const Problem& problem, Math math, const op::Epilogue& epilogue, int64_t m, int64_t n, int64_t k, int64_t batch)
+  Gemm(const Problem& problem, Math math, const op::Epilogue& epilogue, const ResultRows& rows, int64_t m, int64_t n,
+       int64_t k, int64_t batch)
       : math_(math), batch_(batch) {
     const Operand* bias = optional_input(problem, op::kBias);
     const Operand* residual = optional_input(problem, op::kResidual);
@@ -39,13 +40,12 @@ class Gemm {
     arguments.n = static_cast<int>(n);
     arguments.row_bytes = static_cast<int>(round_up(k * element_bytes(math), kChunkBytes));
     arguments.inner_batch = FastDivisor(batch);
-    arguments.result_row = n;
+    arguments.result_rows = rows;
     arguments.result_batch = m * n;
     arguments.result_type = problem.result.dtype;
     arguments.residual_type = residual != nullptr ? residual->dtype : DType::F32;
     arguments.constant_bias = bias != nullptr && bias->constant;
-    arguments.vector_epilogue =
-        n % 4 == 0 && aligned_for(problem.result, 4) && (residual == nullptr || aligned_for(*residual, 4));
+    arguments.vector_epilogue = n % 4 == 0 && takes_fours(problem, rows);
     arguments.epilogue = epilogue;
   }
 
@@ -151,13 +151,18 @@ WindowRows::WindowRows(const WindowGeometry& geometry, int64_t group_channels)
   }
 }
 
+bool takes_fours(const Problem& problem, const ResultRows& rows) {
+  const Operand* residual = optional_input(problem, op::kResidual);
+  return rows.pitch % 4 == 0 && aligned_for(problem.result, 4) && (residual == nullptr || aligned_for(*residual, 4));
+}
+
 Selection select_tiled_matmul(const Context& context, const Problem& problem) {
   const auto math = math_for(problem);
   if (!math) return refuse("the tiled GEMM takes float16, bfloat16 and float32");
   const GemmGeometry g = gemm_geometry(problem);
   const int64_t batch = element_count(g.batch);
   if (!fits_counts(g.m, g.n, g.k, batch)) return refuse("too large for the tiled GEMM");
-  Gemm gemm(problem, *math, std::get<op::MatMul>(problem.op).epilogue, g.m, g.n, g.k, batch);
+  Gemm gemm(problem, *math, std::get<op::MatMul>(problem.op).epilogue, ResultRows(g.n), g.m, g.n, g.k, batch);
 
   // The kernel steps through two batch axes: the last one, and all the others where they can be joined.
   const int64_t inner_batch = g.batch.empty() ? 1 : g.batch[-1];
@@ -202,9 +207,9 @@ Selection select_tiled_conv(const Context& context, const Problem& problem) {
   if (!fits_counts(m, n, k, conv.groups) || !fits_offsets(g)) return refuse("too large for the tiled convolution");
 
   // Each group is one entry of the batch.
-  Gemm gemm(problem, *math, conv.epilogue, m, n, k, conv.groups);
+  Gemm gemm(problem, *math, conv.epilogue, ResultRows(g, conv.shuffle), m, n, k, conv.groups);
   GemmArguments& arguments = gemm.arguments;
-  arguments.result_row = g.out_channels;
+
   arguments.result_batch = arguments.bias_batch = n;
   arguments.window = WindowRows(g, channels);
   arguments.a = {nullptr, group_bytes * conv.groups, 0, group_bytes};

@@ -6,6 +6,7 @@
 #include "device/fast_divisor.h"
 #include "device/geometry.h"
 #include "host/launch.h"
+#include "kernels/result_rows.h"
 #include "tensor_core/math.h"
 
 namespace hotgraph::cuda {
@@ -60,14 +61,18 @@ struct GemmArguments {
   void* result;
   const void* residual;
   const float* bias;
-  int64_t result_row, result_batch, bias_batch;  ///< Strides in elements.
+  ResultRows result_rows;
+  int64_t result_batch, bias_batch;  ///< Strides in elements.
   DType result_type, residual_type;
   bool constant_b, constant_bias;
-  bool vector_epilogue;  ///< Result, residual and bias can all be taken four columns at a time.
+  bool vector_epilogue;  ///< As takes_fours() says.
   op::Epilogue epilogue;
 
   WindowRows window;
 };
+
+/// Whether the result and the residual can be taken four columns at a time.
+bool takes_fours(const Problem& problem, const ResultRows& rows);
 
 /// How the work is spread over the GPU.
 struct GemmConfig {

@@ -4,7 +4,7 @@
 // the warps and blocks that shared k, and gives each thread four neighbouring columns so that stores are coalesced.
 
 #include "kernels/epilogue.cuh"
-#include "kernels/floats.cuh"
+#include "kernels/result_rows.cuh"
 #include "tensor_core/gemm.h"
 #include "tensor_core/instructions.cuh"
 
@@ -102,8 +102,9 @@ class TileWriter {
     return column_ < arguments_.n ? min(static_cast<int>(blockIdx.y + 1) * rows_per_block(), arguments_.m - tile_row_)
                                   : 0;
   }
-  __device__ __forceinline__ int64_t index_of(int row) const {
-    return batch_ * arguments_.result_batch + (tile_row_ + row) * arguments_.result_row + column_;
+  __device__ __forceinline__ int64_t index_of(int row, int next = 0) const {
+    return batch_ * arguments_.result_batch + row_offset(arguments_.result_rows, tile_row_ + row) +
+           column_offset(arguments_.result_rows, column_ + next);
   }
 
   static __device__ __forceinline__ void publish(const WarpTile<kIndex>& warp, float* exchange) {
@@ -121,32 +122,13 @@ class TileWriter {
     }
   }
 
-  /// The bits are not converted yet, so nothing waits for these loads.
   __device__ __forceinline__ void fetch_residual(int first) {
     if (arguments_.residual == nullptr || !arguments_.vector_epilogue) return;
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
       const int row = first + i * kRowStride;
-      if (row >= end_row()) continue;
-      if (arguments_.residual_type == DType::F32) {
-        residual_[i] = static_cast<const uint4*>(arguments_.residual)[index_of(row) / 4];
-      } else {
-        const uint2 bits = static_cast<const uint2*>(arguments_.residual)[index_of(row) / 4];
-        residual_[i].x = bits.x;
-        residual_[i].y = bits.y;
-      }
+      if (row < end_row()) residual_[i].load(arguments_.residual, arguments_.residual_type, index_of(row));
     }
-  }
-
-  __device__ __forceinline__ void widen_residual(const uint4& bits, float (&values)[4]) const {
-    const DType dtype = arguments_.residual_type;
-    const bool wide = dtype == DType::F32;
-    const float2 low = wide ? float2{__uint_as_float(bits.x), __uint_as_float(bits.y)} : widen_pair(bits.x, dtype);
-    const float2 high = wide ? float2{__uint_as_float(bits.z), __uint_as_float(bits.w)} : widen_pair(bits.y, dtype);
-    values[0] = low.x;
-    values[1] = low.y;
-    values[2] = high.x;
-    values[3] = high.y;
   }
 
   static __device__ __forceinline__ void add_partials(const float* partials, float (&sums)[4]) {
@@ -180,13 +162,11 @@ class TileWriter {
     float sums[kGroup * 4], bias[kGroup * 4], residual[kGroup * 4];
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
-      float wide[4];
-      widen_residual(residual_[i], wide);
+      residual_[i].widen(arguments_.residual_type, &residual[4 * i]);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         sums[4 * i + j] = values[i][j];
         bias[4 * i + j] = bias_[j];
-        residual[4 * i + j] = wide[j];
       }
     }
     apply_epilogue(sums, bias, residual, arguments_.epilogue);
@@ -207,13 +187,13 @@ class TileWriter {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         if (arguments_.residual == nullptr || column_ + j >= arguments_.n) continue;
-        residual[j] = load_float(arguments_.residual, arguments_.residual_type, index_of(row) + j);
+        residual[j] = load_float(arguments_.residual, arguments_.residual_type, index_of(row, j));
       }
       apply_epilogue(sums, bias_, residual, arguments_.epilogue);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         if (column_ + j < arguments_.n)
-          store_float(arguments_.result, arguments_.result_type, index_of(row) + j, sums[j]);
+          store_float(arguments_.result, arguments_.result_type, index_of(row, j), sums[j]);
       }
     }
   }
@@ -223,7 +203,7 @@ class TileWriter {
   int tile_row_;
   int column_;
   float bias_[4] = {};
-  uint4 residual_[kGroup] = {};
+  FourFloats residual_[kGroup];
 };
 
 }  // namespace hotgraph::cuda

@@ -1,0 +1,7 @@
+#include "hopper/gemm_kernel.cuh"
+
+namespace hotgraph::cuda {
+
+template HopperFunction hopper_function<Element::FP8>(size_t);
+
+}  // namespace hotgraph::cuda

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <optional>
+
+#include "device/geometry.h"
+
+namespace hotgraph::cuda {
+
+/// TMA copies rows of this many bytes, and swizzles each eight of them as wgmma reads them.
+inline constexpr int kSwizzleBytes = 128;
+
+/// How TMA copies boxes of a tensor, given everything but the address. What lies outside the tensor reads as zeros.
+class TensorMap {
+ public:
+  /// Boxes of `rows` entries of `row_axis`, by kSwizzleBytes of the last axis. A kernel gives coordinates innermost
+  /// first. Empty if TMA cannot read this layout.
+  static std::optional<TensorMap> boxes(const Operand& tensor, int row_axis, int rows);
+  /// One tap of the windows of `rows` consecutive output pixels, by kSwizzleBytes of the channels, from a
+  /// channels-last image. It has five axes for a window with a depth, and otherwise four.
+  static std::optional<TensorMap> windows(const Operand& image, const WindowGeometry& geometry, int rows);
+
+  int rank() const { return static_cast<int>(rank_); }
+  CUtensorMap at(const void* address) const;
+
+ private:
+  static constexpr size_t kMaxAxes = 5;
+  static std::optional<TensorMap> over(const Operand& tensor);
+
+  // Axes run innermost first.
+  CUtensorMapDataType element_{};
+  cuuint32_t rank_ = 0;
+  std::array<cuuint64_t, kMaxAxes> sizes_{}, byte_strides_{};
+  std::array<cuuint32_t, kMaxAxes> box_{1, 1, 1, 1, 1}, steps_{1, 1, 1, 1, 1};
+  bool windowed_ = false;
+  std::array<int, 3> first_corner_{}, last_corner_{};
+};
+
+}  // namespace hotgraph::cuda
