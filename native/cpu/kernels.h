@@ -24,6 +24,8 @@ Selection select(Context context, const Problem& problem, const op::Scatter& sca
 Selection select(Context context, const Problem& problem, const op::MatMul& matmul);
 Selection select(Context context, const Problem& problem, const op::Conv& conv);
 Selection select(Context context, const Problem& problem, const op::Pool& pool);
+Selection select(Context context, const Problem& problem, const op::RegionPool& pool);
+Selection select(Context context, const Problem& problem, const op::Reinterpret& reinterpret);
 Selection select(Context context, const Problem& problem, const op::Norm& norm);
 Selection select(Context context, const Problem& problem, const op::Softmax& softmax);
 Selection select(Context context, const Problem& problem, const op::Attention& attention);
