@@ -38,6 +38,10 @@ class Symbol:
         return self.formula.apply("Mul", other, self)
 
 
+def mean(x, *axes):
+    return x.ReduceMean(list(axes or [-1]))
+
+
 class Formula:
     def __init__(self, seed=0):
         self.rng = np.random.default_rng(seed)

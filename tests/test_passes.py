@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from formulas import Formula
+from formulas import Formula, mean
 
 LOWEST = float(np.finfo(np.float32).min)
 TANH_FACTOR = math.sqrt(2 / math.pi)
@@ -14,10 +14,6 @@ TANH_FACTOR = math.sqrt(2 / math.pi)
 @pytest.fixture
 def f():
     return Formula()
-
-
-def mean(x, *axes):
-    return x.ReduceMean(list(axes or [-1]))
 
 
 ACTIVATIONS = {

@@ -232,6 +232,12 @@ Selection select_general_attention(const Context&, const Problem& problem) {
   if (q.dtype == DType::F64) return refuse("no float64 kernel");
   if (q.shape[3] > kMaxHeadSize || v.shape[3] > kMaxHeadSize)
     return refuse(cat("a head is larger than ", kMaxHeadSize));
+  // Heads this wide do enough work for each score that writing the scores to memory costs little.
+  constexpr int64_t kWideHead = 128;
+  constexpr int64_t kManyTokens = 256;
+  if (is_half(q.dtype) && std::max(q.shape[3], v.shape[3]) > kWideHead &&
+      std::min(q.shape[2], k.shape[2]) >= kManyTokens)
+    return refuse("wide heads are quicker as products on tensor cores");
 
   const AttentionTask prepared{.dtype = q.dtype,
                                .attention = std::get<op::Attention>(problem.op),

@@ -1,79 +1,131 @@
 // LayerNorm and RMSNorm: one read and one write of each row, laid out as in rows.cuh. Bound by memory, and with few
-// rows by one read and two reductions in a chain, so a constant gain and bias are fetched before the wait.
+// rows by one read and two reductions in a chain, so a constant gain and bias are fetched before the wait. Where rows
+// are many and short, a thread takes the same columns of several, which share its gain and bias.
 
 #include "base/text.h"
+#include "device/row_geometry.h"
 #include "kernels/dependent_launch.cuh"
+#include "kernels/epilogue.cuh"
+#include "kernels/group_norm.h"
+#include "kernels/indexing.cuh"
 #include "kernels/rows.cuh"
 #include "kernels/select.h"
 
 namespace hotgraph::cuda {
 namespace {
 
+constexpr int kShortRowsPerThread = 4;
+
 struct NormTask {
   RowTensors tensors;
   const float* gain;
   const float* bias;
   op::Norm norm;
+  bool shared_affine;  ///< All rows have the same gain and bias.
   bool constant_affine;
+  StridedLoop x_rows, gain_rows, bias_rows;
 };
 
 template <int N>
 struct Affine {
-  __device__ __forceinline__ void load(const NormTask& task, int64_t column) {
+  __device__ __forceinline__ void load(const NormTask& task, int64_t gain_index, int64_t bias_index) {
 #pragma unroll
     for (int i = 0; i < N; ++i) gain[i] = 1, bias[i] = 0;
-    if (task.gain) load_floats(task.gain, DType::F32, column, gain);
-    if (task.bias) load_floats(task.bias, DType::F32, column, bias);
+    if (task.gain) load_floats(task.gain, DType::F32, gain_index, gain);
+    if (task.bias) load_floats(task.bias, DType::F32, bias_index, bias);
   }
   float gain[N], bias[N];
 };
 
 template <class Row>
-__global__ void __launch_bounds__(Row::kMaxThreads) normalize(NormTask task) {
-  launch_dependents();
-  Row row(task.tensors);
-  Affine<Row::kWidth> affine{};
-  const bool early = Row::kOneVector && task.constant_affine;
-  if (const int column = threadIdx.x * Row::kWidth; early && column < task.tensors.width) affine.load(task, column);
-  wait_for_inputs();
-
-  row.load();
-  const auto width = static_cast<float>(task.tensors.width);
+__device__ __forceinline__ void normalize_row(const NormTask& task, Row& row, Affine<Row::kWidth>& affine) {
+  const float share = __fdividef(1.0F, static_cast<float>(task.tensors.width));
   float mean = 0;
   if (task.norm.centre) {
     row.for_each([&](float x) { mean += x; });
-    mean = across_row<0>(mean, 0.0F, Plus{}) / width;
+    mean = across_row<0>(mean, 0.0F, Plus{}) / static_cast<float>(task.tensors.width);
   }
   float squares = 0;
   row.for_each([&](float x) { squares = fmaf(x - mean, x - mean, squares); });
-  const float scale = rsqrtf(fmaf(across_row<1>(squares, 0.0F, Plus{}), 1 / width, task.norm.epsilon));
+  const float scale = rsqrtf(fmaf(across_row<1>(squares, 0.0F, Plus{}), share, task.norm.epsilon));
 
+  const int64_t gain_start = task.shared_affine ? 0 : task.gain_rows.offset(row.number());
+  const int64_t bias_start = task.shared_affine ? 0 : task.bias_rows.offset(row.number());
   row.store([&](int64_t column, float (&values)[Row::kWidth]) {
-    if (!early) affine.load(task, column);
+    if (!Row::kOneVector || !task.shared_affine) affine.load(task, gain_start + column, bias_start + column);
 #pragma unroll
     for (int i = 0; i < Row::kWidth; ++i) values[i] = fmaf((values[i] - mean) * scale, affine.gain[i], affine.bias[i]);
+    activate(values, op::Epilogue{.activation = task.norm.activation});
   });
+}
+
+/// With kRows > 1, a row is no wider than a warp.
+template <class Row, int kRows>
+__global__ void __launch_bounds__(Row::kMaxThreads) normalize(const __grid_constant__ NormTask task) {
+  launch_dependents();
+  Row rows[kRows];
+  int64_t starts[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = Row(task.tensors, int64_t{blockIdx.x} * kRows + i);
+    starts[i] = task.x_rows.offset(rows[i].number());
+  }
+  Affine<Row::kWidth> affine{};
+  const int column = threadIdx.x * Row::kWidth;
+  const bool holds_affine = Row::kOneVector && task.shared_affine && column < task.tensors.width;
+  if (holds_affine && task.constant_affine) affine.load(task, column, column);
+  wait_for_inputs();
+
+  if (holds_affine && !task.constant_affine) affine.load(task, column, column);
+  with_stored_type<float>(task.tensors.x_type, [&](auto dtype) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) rows[i].load(dtype, starts[i]);
+  });
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) normalize_row(task, rows[i], affine);
+}
+
+NormTask norm_task(const Problem& problem) {
+  const RowGeometry rows = row_geometry(problem);
+  const auto& [x, gain, bias] = rows.strides;
+  const Strides zeros = Strides::filled(rows.shape.size(), 0);
+  const auto is_constant = [](const Operand& operand) { return !operand.present || operand.constant; };
+  return {.tensors = row_tensors(problem),
+          .norm = std::get<op::Norm>(problem.op),
+          .shared_affine = gain == zeros && bias == zeros,
+          .constant_affine = std::ranges::all_of(problem.inputs.subspan(1), is_constant),
+          .x_rows = StridedLoop(rows.shape, x),
+          .gain_rows = StridedLoop(rows.shape, gain),
+          .bias_rows = StridedLoop(rows.shape, bias)};
 }
 
 }  // namespace
 
 Selection select_norm(const Context& context, const Problem& problem) {
-  const auto is_constant = [](const Operand& operand) { return !operand.present || operand.constant; };
-  const NormTask prepared{.tensors = row_tensors(problem),
-                          .norm = std::get<op::Norm>(problem.op),
-                          .constant_affine = std::ranges::all_of(problem.inputs.subspan(1), is_constant)};
-  return select_row_kernel(
-      context, problem, [&]<class Row>(std::type_identity<Row>, LaunchShape shape, const char* name) {
-        const auto kernel = normalize<Row>;
-        return accept(cat("norm ", name), [prepared, kernel, shape](CudaStream& stream, const Arguments& arguments) {
-          NormTask task = prepared;
-          task.tensors.x = arguments.inputs[0].as();
-          task.tensors.result = arguments.result.as();
-          task.gain = optional_input<float>(arguments, 1);
-          task.bias = optional_input<float>(arguments, 2);
-          launch(stream, kernel, shape, task);
-        });
-      });
+  if (problem.inputs[0].dtype == DType::F64 || problem.result.dtype == DType::F64) return refuse("no float64 kernel");
+  if (std::get<op::Norm>(problem.op).groups > 0) return select_group_norm(context, problem);
+
+  const NormTask prepared = norm_task(problem);
+  const auto with = [&](void (*kernel)(NormTask), const LaunchShape& shape, const char* name) {
+    return accept(cat("norm ", name), [prepared, kernel, shape](CudaStream& stream, const Arguments& arguments) {
+      NormTask task = prepared;
+      task.tensors.x = arguments.inputs[0].as();
+      task.tensors.result = arguments.result.as();
+      task.gain = optional_input<float>(arguments, 1);
+      task.bias = optional_input<float>(arguments, 2);
+      launch(stream, kernel, shape, task);
+    });
+  };
+  const RowTensors& tensors = prepared.tensors;
+  if (rows_move_in_vectors(problem) && tensors.width <= kRowVector * kWarpSize && fills_gpu(context, tensors)) {
+    LaunchShape shape = held_row_shape(context, tensors.rows, tensors.width / kRowVector);
+    shape.blocks.x = ceil_div(shape.blocks.x, kShortRowsPerThread);
+    return with(normalize<HeldRow<kRowVector, 1>, kShortRowsPerThread>, shape, "x8 of 4 rows");
+  }
+  return select_row_kernel(context, problem,
+                           [&]<class Row>(std::type_identity<Row>, LaunchShape shape, const char* name) {
+                             return with(normalize<Row, 1>, shape, name);
+                           });
 }
 
 }  // namespace hotgraph::cuda

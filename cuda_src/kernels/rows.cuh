@@ -44,20 +44,22 @@ class HeldRow {
   static constexpr bool kOneVector = kCount == 1;
   static constexpr int kMaxThreads = 512;
 
+  HeldRow() = default;
   /// Threads past the last row repeat it, so that they can take part in shuffles, and store nothing.
-  __device__ explicit HeldRow(const RowTensors& tensors) : tensors_(tensors), width_(static_cast<int>(tensors.width)) {
-    const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-    stores_ = row < tensors.rows;
-    start_ = (stores_ ? row : tensors.rows - 1) * tensors.width;
+  __device__ HeldRow(const RowTensors& tensors, int64_t block)
+      : tensors_(tensors), width_(static_cast<int>(tensors.width)), number_(block * blockDim.y + threadIdx.y) {
+    stores_ = number_ < tensors.rows;
+    if (!stores_) number_ = tensors.rows - 1;
   }
 
-  __device__ __forceinline__ void load() {
-    with_stored_type<float>(tensors_.x_type, [&](auto dtype) {
+  /// Its place in the result.
+  __device__ int64_t number() const { return number_; }
+
+  /// The row starts at element `start` of x. `dtype` is x's, as with_stored_type() gives it.
+  __device__ __forceinline__ void load(DType dtype, int64_t start) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        load_floats(tensors_.x, dtype, start_ + (column(i) < width_ ? column(i) : 0), values_[i]);
-      }
-    });
+    for (int i = 0; i < kCount; ++i)
+      load_floats(tensors_.x, dtype, start + (column(i) < width_ ? column(i) : 0), values_[i]);
   }
 
   /// visit(element) for each of this thread's.
@@ -78,7 +80,7 @@ class HeldRow {
     for (int i = 0; i < kCount; ++i) {
       if (!stores_ || column(i) >= width_) continue;
       finish(column(i), values_[i]);
-      store_floats(tensors_.result, tensors_.result_type, start_ + column(i), values_[i]);
+      store_floats(tensors_.result, tensors_.result_type, number_ * width_ + column(i), values_[i]);
     }
   }
 
@@ -87,7 +89,7 @@ class HeldRow {
 
   RowTensors tensors_;
   int width_;
-  int64_t start_;
+  int64_t number_;
   bool stores_;
   float values_[kCount][kVector] = {};
 };
@@ -100,8 +102,11 @@ class StreamedRow {
   static constexpr bool kOneVector = false;
   static constexpr int kMaxThreads = 1024;
 
-  __device__ explicit StreamedRow(const RowTensors& tensors) : tensors_(tensors), start_(blockIdx.x * tensors.width) {}
-  __device__ void load() {}
+  StreamedRow() = default;
+  __device__ StreamedRow(const RowTensors& tensors, int64_t block) : tensors_(tensors), number_(block) {}
+
+  __device__ int64_t number() const { return number_; }
+  __device__ void load(DType, int64_t start) { start_ = start; }
 
   template <class Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
@@ -115,7 +120,7 @@ class StreamedRow {
   __device__ __forceinline__ void store(Finish finish) {
     read([&](int64_t column, float (&vector)[kVector]) {
       finish(column, vector);
-      store_floats(tensors_.result, tensors_.result_type, start_ + column, vector);
+      store_floats(tensors_.result, tensors_.result_type, number_ * tensors_.width + column, vector);
     });
   }
 
@@ -130,7 +135,8 @@ class StreamedRow {
   }
 
   RowTensors tensors_;
-  int64_t start_;
+  int64_t number_;
+  int64_t start_ = 0;
 };
 
 inline RowTensors row_tensors(const Problem& problem) {
@@ -146,12 +152,30 @@ inline LaunchShape held_row_shape(const Context& context, int64_t rows, int64_t 
   return {dim3(ceil_div(rows, threads / lanes)), dim3(lanes, threads / lanes)};
 }
 
+inline constexpr int kRowVector = 8;
+
+inline bool rows_move_in_vectors(const Problem& problem) {
+  const auto aligned = [](const Operand& operand) {
+    if (!operand.present) return true;
+    for (int axis = 0; axis < operand.rank() - 1; ++axis) {
+      if (operand.shape[axis] > 1 && operand.strides[axis] % kRowVector != 0) return false;
+    }
+    return operand.shape[-1] % kRowVector == 0 && aligned_for(operand, kRowVector);
+  };
+  return aligned(problem.result) && std::ranges::all_of(problem.inputs, aligned);
+}
+
+/// One vector for each thread has the least latency. Once the GPU is full, four have more loads in flight for each
+/// reduction.
+inline bool fills_gpu(const Context& context, const RowTensors& tensors) {
+  return tensors.rows * tensors.width > int64_t{1024} * kRowVector * context.multiprocessors;
+}
+
 /// Chooses a kind of Row, and returns make(std::type_identity<Row>, its launch shape, its name).
 template <class Make>
 Selection select_row_kernel(const Context& context, const Problem& problem, Make make) {
-  constexpr int kVector = 8;
-  using Quick = HeldRow<kVector, 1>;
-  using Deep = HeldRow<kVector, 4>;
+  using Quick = HeldRow<kRowVector, 1>;
+  using Deep = HeldRow<kRowVector, 4>;
   using Unaligned = HeldRow<1, 8>;
 
   const RowTensors tensors = row_tensors(problem);
@@ -159,22 +183,17 @@ Selection select_row_kernel(const Context& context, const Problem& problem, Make
   const auto held = [&](int64_t threads) { return held_row_shape(context, tensors.rows, threads); };
   const LaunchShape streamed{dim3(tensors.rows), StreamedRow<1>::kMaxThreads};
 
-  const auto aligned = [](const Operand& operand) { return !operand.present || aligned_for(operand, kVector); };
-  if (tensors.width % kVector != 0 || !aligned_for(problem.result, kVector) ||
-      !std::ranges::all_of(problem.inputs, aligned)) {
+  if (!rows_move_in_vectors(problem)) {
     const int64_t threads = ceil_div(tensors.width, 8);
     if (threads > Unaligned::kMaxThreads) return make(std::type_identity<StreamedRow<1>>{}, streamed, "streamed");
     return make(std::type_identity<Unaligned>{}, held(threads), "x1");
   }
 
-  // One vector for each thread has the least latency. Once the GPU is full, four have more loads in flight for each
-  // reduction.
-  const int64_t vectors = tensors.width / kVector;
-  const bool fills_gpu = tensors.rows * vectors > int64_t{1024} * context.multiprocessors;
-  if (vectors <= (fills_gpu ? kWarpSize / 2 : Quick::kMaxThreads))
+  const int64_t vectors = tensors.width / kRowVector;
+  if (vectors <= (fills_gpu(context, tensors) ? kWarpSize / 2 : Quick::kMaxThreads))
     return make(std::type_identity<Quick>{}, held(vectors), "x8");
   if (vectors <= 4 * Deep::kMaxThreads) return make(std::type_identity<Deep>{}, held(ceil_div(vectors, 4)), "x32");
-  return make(std::type_identity<StreamedRow<kVector>>{}, streamed, "streamed x8");
+  return make(std::type_identity<StreamedRow<kRowVector>>{}, streamed, "streamed x8");
 }
 
 }  // namespace hotgraph::cuda

@@ -11,10 +11,10 @@ namespace {
 template <class Row>
 __global__ void __launch_bounds__(Row::kMaxThreads) softmax(RowTensors tensors) {
   launch_dependents();
-  Row row(tensors);
+  Row row(tensors, blockIdx.x);
   wait_for_inputs();
 
-  row.load();
+  with_stored_type<float>(tensors.x_type, [&](auto dtype) { row.load(dtype, row.number() * tensors.width); });
   float largest = -INFINITY;
   row.for_each([&](float x) { largest = fmaxf(largest, x); });
   largest = across_row<0>(largest, -INFINITY, Larger{});

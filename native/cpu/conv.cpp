@@ -13,7 +13,11 @@
 namespace hotgraph::cpu {
 
 ConvKernel::ConvKernel(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
-    : context_(context), window_(window), epilogue_(conv.epilogue), weights_(problem.inputs[op::kWeight]) {}
+    : context_(context),
+      window_(window),
+      epilogue_(conv.epilogue),
+      shuffle_(conv.shuffle),
+      weights_(problem.inputs[op::kWeight]) {}
 
 void ConvKernel::pack_weights_as(std::string form, int64_t count, Pack pack) {
   if (weights_.constant) {
@@ -25,6 +29,7 @@ void ConvKernel::pack_weights_as(std::string form, int64_t count, Pack pack) {
     pack_at_launch_ = std::move(pack);
     packed_offset_ = scratch_.add(count);
   }
+  if (shuffle_ > 1) sums_offset_ = scratch_.add(window_.batch * window_.out_pixels() * window_.out_channels);
   scratch_bytes = scratch_.bytes();
 }
 
@@ -36,7 +41,27 @@ void ConvKernel::launch(Stream&, const Arguments& arguments) const {
                     scratch + packed_offset_);
     weights = scratch + packed_offset_;
   }
-  convolve(input<float>(arguments, op::kData), weights, output_of(arguments, window_.out_channels, epilogue_), scratch);
+  const auto* x = input<float>(arguments, op::kData);
+  const Output output = output_of(arguments, window_.out_channels / shuffle_, epilogue_);
+  if (shuffle_ == 1) return convolve(x, weights, output, scratch);
+  convolve(x, weights, {scratch + sums_offset_, window_.out_channels, nullptr, nullptr, {}}, scratch);
+  shuffle(scratch + sums_offset_, output);
+}
+
+void ConvKernel::shuffle(const float* sums, const Output& output) const {
+  // A line of the result takes the same stretch of outputs from each pixel in a line of the sums.
+  const int64_t lines = window_.batch * window_.out[1] * shuffle_;
+  const int64_t pixels = window_.out[2];
+  const int workers = context_.pool.workers_for(lines * pixels * output.stride / 2);
+  context_.pool.run_ranges(lines, workers, [&](int64_t first, int64_t last, int) {
+    for (int64_t line = first; line < last; ++line) {
+      const int64_t column = line % shuffle_ * output.stride;
+      Output y = corner_of(output, line * pixels, 0);
+      if (y.bias) y.bias += column;
+      context_.simd.finish(y, sums + line / shuffle_ * pixels * window_.out_channels + column, window_.out_channels,
+                           pixels, output.stride);
+    }
+  });
 }
 
 namespace {

@@ -41,10 +41,14 @@ class ConvKernel : public Kernel {
   ScratchLayout scratch_;
 
  private:
+  /// Applies the epilogue to the sums, on their way to their shuffled places.
+  void shuffle(const float* sums, const Output& output) const;
+
   op::Epilogue epilogue_;
+  int64_t shuffle_;
   Operand weights_;
   Pack pack_at_launch_;
-  int64_t packed_offset_ = 0;
+  int64_t packed_offset_ = 0, sums_offset_ = 0;
 };
 
 /// Null unless Winograd's method applies and pays.

@@ -10,23 +10,70 @@
 namespace hotgraph {
 namespace {
 
-/// Whether every run of `width` elements along the innermost axis can move as one vector.
-bool moves_in_vectors(const Operand& operand, const Strides& strides, int width) {
-  const auto element = static_cast<int64_t>(size_of(operand.dtype));
-  const int64_t bytes = std::min<int64_t>(16, element * width);
-  return strides[-1] == 1 && static_cast<int64_t>(operand.alignment) >= bytes &&
-         std::all_of(strides.begin(), strides.end() - 1, [&](int64_t stride) { return stride * element % bytes == 0; });
+/// For each operand, the offsets of a thread's elements from its first.
+using LaneOffsets = std::vector<Dims>;
+
+LaneOffsets evenly_spaced(const MapGeometry& geometry, int width, int64_t lane_step) {
+  LaneOffsets offsets(geometry.strides.size());
+  for (size_t k = 0; k < offsets.size(); ++k) {
+    for (int lane = 0; lane < width; ++lane) offsets[k].push_back(lane * lane_step * geometry.strides[k][-1]);
+  }
+  return offsets;
 }
 
-/// Bit 0 stands for the result, and the others for the inputs. None is set unless the result's is.
-int64_t vector_operands(const Problem& problem, const MapGeometry& geometry, int width) {
-  if (!moves_in_vectors(problem.result, geometry.strides[0], width)) return 0;
-  int64_t bits = 1;
-  for (size_t i = 0; i < problem.inputs.size(); ++i) {
-    if (moves_in_vectors(problem.inputs[i], geometry.strides[i + 1], width)) bits |= int64_t{2} << i;
-  }
-  return bits;
+/// Whether each thread's elements can move as one vector. Threads lie `strides` apart.
+bool moves_in_vectors(const Operand& operand, const Dims& lane_offsets, const Strides& strides) {
+  const auto element = static_cast<int64_t>(size_of(operand.dtype));
+  const int64_t bytes = std::min<int64_t>(16, element * lane_offsets.size());
+  return lane_offsets == Dims::axes(lane_offsets.size()) && static_cast<int64_t>(operand.alignment) >= bytes &&
+         std::ranges::all_of(strides, [&](int64_t stride) { return stride * element % bytes == 0; });
 }
+
+/// A Map's loop with threads in place of the elements of its innermost axis.
+struct ThreadLoop {
+  MapGeometry threads;
+  int64_t columns, thread_step, lane_step;
+  LaneOffsets lane_offsets;
+
+  static ThreadLoop along_last_axis(MapGeometry geometry, int width, bool adjacent) {
+    const int64_t columns = geometry.shape[-1];
+    const int64_t thread_step = adjacent ? width : 1;
+    const int64_t lane_step = adjacent ? 1 : ceil_div(columns, width);
+    LaneOffsets offsets = evenly_spaced(geometry, width, lane_step);
+    geometry.shape[-1] = ceil_div(columns, width);
+    for (Strides& strides : geometry.strides) strides[-1] *= thread_step;
+    return {std::move(geometry), columns, thread_step, lane_step, std::move(offsets)};
+  }
+
+  /// Where the innermost axis is a fraction of the width, such as the pairs of a rotation, a thread takes several runs.
+  static ThreadLoop of_neighbours(MapGeometry geometry, int width) {
+    const int64_t run = geometry.shape[-1];
+    if (geometry.shape.size() == 1 || run >= width || width % run != 0)
+      return along_last_axis(std::move(geometry), width, true);
+    LaneOffsets offsets(geometry.strides.size());
+    for (size_t k = 0; k < offsets.size(); ++k) {
+      Strides& strides = geometry.strides[k];
+      for (int lane = 0; lane < width; ++lane)
+        offsets[k].push_back(lane / run * strides[-2] + lane % run * strides[-1]);
+      strides.erase(strides.size() - 1);
+      strides[-1] *= width / run;
+    }
+    geometry.shape.erase(geometry.shape.size() - 1);
+    const int64_t columns = geometry.shape[-1] * run;
+    geometry.shape[-1] = ceil_div(columns, width);
+    return {std::move(geometry), columns, width, 1, std::move(offsets)};
+  }
+
+  /// Bit 0 stands for the result, and the others for the inputs. None is set unless the result's is.
+  int64_t vector_operands(const Problem& problem) const {
+    if (!moves_in_vectors(problem.result, lane_offsets[0], threads.strides[0])) return 0;
+    int64_t bits = 1;
+    for (size_t i = 0; i < problem.inputs.size(); ++i) {
+      if (moves_in_vectors(problem.inputs[i], lane_offsets[i + 1], threads.strides[i + 1])) bits |= int64_t{2} << i;
+    }
+    return bits;
+  }
+};
 
 int64_t literal_bits(const Instruction& instruction) {
   if (!is_float(instruction.type)) return instruction.literal.integer;
@@ -38,21 +85,16 @@ int64_t literal_bits(const Instruction& instruction) {
 
 MapArguments map_arguments(const Problem& problem) {
   const int width = map_width(problem);
-  MapGeometry geometry = map_geometry(problem);
-  const int64_t vectors = vector_operands(problem, geometry, width);
-  const int64_t columns = geometry.shape[-1];
-  const int64_t threads_per_row = ceil_div(columns, width);
-  const int64_t thread_step = vectors ? width : 1;
-  const int64_t lane_step = vectors ? 1 : threads_per_row;
-  geometry.shape[-1] = threads_per_row;
+  const MapGeometry elements = map_geometry(problem);
+  ThreadLoop loop = ThreadLoop::of_neighbours(elements, width);
+  const int64_t vectors = loop.vector_operands(problem);
+  if (vectors == 0) loop = ThreadLoop::along_last_axis(elements, width, false);
+  const MapGeometry& geometry = loop.threads;
 
   MapArguments arguments{std::vector<uint64_t>(geometry.strides.size()), element_count(geometry.shape), vectors != 0};
   const auto put = [&](auto... values) { (arguments.words.push_back(static_cast<uint64_t>(values)), ...); };
-  put(arguments.threads, geometry.shape.size(), columns, thread_step, lane_step, vectors);
-  for (Strides& strides : geometry.strides) {
-    put(strides[-1] * lane_step);
-    strides[-1] *= thread_step;
-  }
+  put(arguments.threads, geometry.shape.size(), loop.columns, loop.thread_step, loop.lane_step, vectors);
+  for (const Dims& offsets : loop.lane_offsets) std::ranges::for_each(offsets, put);
 
   for (const Instruction& instruction : std::get<op::Map>(problem.op).program) {
     if (instruction.op == ScalarOp::Literal) put(literal_bits(instruction));

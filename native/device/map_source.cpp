@@ -9,13 +9,14 @@ namespace hotgraph {
 namespace {
 
 // A thread takes WIDTH elements of the innermost axis. They are neighbours if the result can be written in vectors, and
-// otherwise lie `lane_step` apart, so that neighbouring threads touch neighbouring elements.
+// otherwise lie `lane_step` apart, so that neighbouring threads touch neighbouring elements. `lane_offsets` finds them
+// in an operand that does not move in vectors.
 // map_arguments() fills `Arguments` word by word.
 constexpr std::string_view kLoop = R"(
 struct Axis { int64 size, multiplier, shift, strides[OPERANDS]; };
 struct Arguments {
   DEVICE_MEMORY char* data[OPERANDS];
-  int64 threads, rank, columns, thread_step, lane_step, vector_operands, lane_strides[OPERANDS];
+  int64 threads, rank, columns, thread_step, lane_step, vector_operands, lane_offsets[OPERANDS][WIDTH];
   uint64 literals[LITERALS];
   Axis axes[MAX_RANK];
 };
@@ -45,7 +46,7 @@ template <class T, int K> FUNCTION Lanes<T> load(ARGUMENT_MEMORY Arguments& argu
   const DEVICE_MEMORY T* first = (const DEVICE_MEMORY T*)arguments.data[K] + place.offsets[K];
   if (place.lanes == WIDTH && (arguments.vector_operands >> K & 1)) return *(const DEVICE_MEMORY Lanes<T>*)first;
   Lanes<T> lanes = {};
-  UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) lanes.at[j] = first[j * arguments.lane_strides[K]];
+  UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) lanes.at[j] = first[arguments.lane_offsets[K][j]];
   return lanes;
 }
 
@@ -54,7 +55,7 @@ template <class T> FUNCTION void store(ARGUMENT_MEMORY Arguments& arguments, con
   if (place.lanes == WIDTH && (arguments.vector_operands & 1)) {
     *(DEVICE_MEMORY Lanes<T>*)first = lanes;
   } else {
-    UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) first[j * arguments.lane_strides[0]] = lanes.at[j];
+    UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) first[arguments.lane_offsets[0][j]] = lanes.at[j];
   }
 }
 )";

@@ -6,6 +6,7 @@
 
 #include "passes/phases.h"
 #include "passes/rewrite.h"
+#include "passes/shuffles.h"
 
 namespace hotgraph::passes {
 namespace {
@@ -37,6 +38,15 @@ struct Heavy {
   bool is_affine() {
     return epilogue().activation == Activation::None && !has_residual() && (bias() == nullptr || is_foldable(bias()));
   }
+  /// `operand` with one value for each of the weight's outputs, if it varies along the channels alone.
+  Value for_each_output(Builder& b, Value operand, const Shape& shape) const {
+    Value vector = as_vector_along(b, operand, shape, channel_axis);
+    const auto* conv = std::get_if<op::Conv>(&op);
+    if (vector == nullptr || conv == nullptr || conv->shuffle == 1) return vector;
+    const int64_t pixels = conv->shuffle * conv->shuffle;
+    const auto tile = [&] { return b.reshape(b.broadcast(vector, {pixels, shape[1]}), {pixels * shape[1]}); };
+    return is_weight(vector) ? b.folded(tile) : tile();
+  }
   Value emit(Builder& b) { return b.emit(op, inputs); }
 };
 
@@ -52,7 +62,8 @@ Value absorb_operand(Value node, ScalarOp op, Absorb absorb) {
 
 /// Also keeps the positions that rotary embeddings multiply this way out of 16-bit floats.
 Value outer_product_as_map(Builder& b, Value node) {
-  const bool fits = node->is<op::MatMul>() && node->index >= 0 && node->inputs[op::kData]->shape[-1] == 1;
+  const bool fits = node->is<op::MatMul>() && node->index >= 0 && node->inputs[op::kData]->shape[-1] == 1 &&
+                    node->as<op::MatMul>()->epilogue.scale == 1;
   return fits ? b.mul(node->inputs[op::kData], node->inputs[op::kWeight]) : nullptr;
 }
 
@@ -90,7 +101,7 @@ Value fold_channel_factors(Builder& b, Value node) {
   return absorb_operand(node, ScalarOp::Mul, [&](Heavy& heavy, Value operand) -> Value {
     Value& weight = heavy.inputs[op::kWeight];
     if (!heavy.is_affine() || !is_foldable(weight) || !is_weight(operand)) return nullptr;
-    Value factors = as_vector_along(b, operand, node->shape, heavy.channel_axis);
+    Value factors = heavy.for_each_output(b, operand, node->shape);
     if (factors == nullptr) return nullptr;
     const int trailing_axes = holds<op::Conv>(heavy.op) ? weight->rank() - 1 : 0;
     weight = b.mul(weight, b.reshape(factors, factors->shape + Dims::filled(trailing_axes, 1)));
@@ -102,7 +113,7 @@ Value fold_channel_factors(Builder& b, Value node) {
 Value absorb_bias(Builder& b, Value node) {
   return absorb_operand(node, ScalarOp::Add, [&](Heavy& heavy, Value operand) -> Value {
     if (!heavy.is_affine() || (heavy.bias() != nullptr && !is_weight(operand))) return nullptr;
-    Value bias = as_vector_along(b, operand, node->shape, heavy.channel_axis);
+    Value bias = heavy.for_each_output(b, operand, node->shape);
     if (bias == nullptr) return nullptr;
     heavy.bias() = heavy.bias() != nullptr ? b.add(heavy.bias(), bias) : bias;
     return heavy.emit(b);
@@ -118,20 +129,8 @@ Value absorb_residual(Builder& b, Value node) {
   });
 }
 
-Activation activation_for(ScalarOp op) {
-  switch (op) {
-    case ScalarOp::Relu: return Activation::Relu;
-    case ScalarOp::Gelu: return Activation::Gelu;
-    case ScalarOp::GeluTanh: return Activation::GeluTanh;
-    case ScalarOp::Silu: return Activation::Silu;
-    case ScalarOp::Sigmoid: return Activation::Sigmoid;
-    case ScalarOp::Tanh: return Activation::Tanh;
-    default: return Activation::None;
-  }
-}
-
 Value absorb_activation(Builder& b, Value node) {
-  const Activation activation = activation_for(operation_of(node));
+  const Activation activation = activation_of(node);
   auto heavy = activation != Activation::None ? Heavy::read_by(node, node->inputs[0]) : std::nullopt;
   if (!heavy || heavy->epilogue().activation != Activation::None) return nullptr;
   heavy->epilogue().activation = activation;
@@ -159,8 +158,8 @@ Value absorb_bound(Builder& b, Value node) {
 }  // namespace
 
 void fuse_epilogues(Builder& b) {
-  rewrite(b, {outer_product_as_map, reshape_rows_first, absorb_factor, fold_channel_factors, absorb_bias,
-              absorb_residual, absorb_activation, absorb_bound});
+  rewrite(b, {outer_product_as_map, reshape_rows_first, absorb_shuffle, absorb_unshuffle, absorb_factor,
+              fold_channel_factors, absorb_bias, absorb_residual, absorb_activation, absorb_bound});
 }
 
 }  // namespace hotgraph::passes

@@ -32,15 +32,33 @@ Dims natural_order(const Node& node) {
   return Dims::axes(node.rank());
 }
 
+bool is_row_norm(const Node& node) { return node.is<op::Norm>() && node.as<op::Norm>()->groups == 0; }
+
+/// The order that the input of a Reshape must have for the Reshape to have `order`, if there is one.
+std::optional<Dims> order_before(const Node& reshape, const Dims& order) {
+  const Shape& from = reshape.inputs[0]->shape;
+  const auto strides = reshaped_strides(reshape.shape, dense_strides(reshape.shape, order), from);
+  return strides ? std::optional(memory_order(from, *strides)) : std::nullopt;
+}
+
+/// For the input of a Reshape that is no view of it as it lies. An image that is upsampled stays channels-last.
+Dims order_for_reshape(const Node& reshape) {
+  const Node& x = *reshape.inputs[0];
+  const bool is_image = reshape.rank() > 2 && x.rank() > 2 && x.shape.sub(0, 2) == reshape.shape.sub(0, 2) &&
+                        x.shape[1] > 1 && x.strides[1] == 1;
+  return is_image ? channels_last(x.rank()) : Dims::axes(x.rank());
+}
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(Graph& graph) : graph_(graph) {}
 
-  void run() {
+  void run(bool outputs_in_any_order) {
     for (Value node : graph_.order()) choose(*node);
     std::unordered_set<Value> delivered;
     for (Value& output : graph_.outputs) {
-      const Dims order = Dims::axes(output->rank());
+      const Dims order =
+          outputs_in_any_order ? memory_order(output->shape, output->strides) : Dims::axes(output->rank());
       require(output, order);
       Value storage = storage_of(output);
       if (storage->is<op::Input, op::Const>() || storage->count() != output->count() ||
@@ -53,27 +71,32 @@ class LayoutChooser {
 
  private:
   void choose(Node& node) {
+    if (node.is<op::Input>() && node.strides.size() == node.rank()) return;
     if (is_view(node.op)) {
       if (!place(node)) {
-        require_row_major(node.inputs[0]);
+        require(node.inputs[0], order_for_reshape(node));
         place(node);
+      } else {
+        ++dependents_[node.inputs[0]];
       }
-      ++dependents_[node.inputs[0]];
       return;
     }
     Dims order = Dims::axes(node.rank());
     if (node.is<op::Map, op::Concat>()) {
       order = natural_order(node);
-    } else if (node.is<op::Conv, op::Pool>()) {
+    } else if (node.is<op::Conv, op::Pool, op::RegionPool>()) {
       order = channels_last(node.rank());
       require(node.inputs[op::kData], order);
+      for (size_t i = 1; node.is<op::RegionPool>() && i < node.inputs.size(); ++i) require_row_major(node.inputs[i]);
     } else if (node.is<op::MatMul>()) {
       Value& a = node.inputs[op::kData];
       const Shape rows{a->count() / a->shape[-1], a->shape[-1]};
       keep_if(node.inputs[op::kWeight]->rank() > 2 || reshaped_strides(a->shape, a->strides, rows), a);
     } else if (node.is<op::Attention>()) {
-      for (size_t i = 0; i < 3; ++i)
-        keep_if(node.inputs[i]->shape[-1] == 1 || node.inputs[i]->strides[-1] == 1, node.inputs[i]);
+      for (size_t i = 0; i < 3; ++i) require_adjacent_columns(node.inputs[i]);
+    } else if (is_row_norm(node)) {
+      for (Value& input : node.inputs) require_adjacent_columns(input);
+      order = memory_order(node.shape.sub(0, node.rank() - 1), node.inputs[0]->strides) + Dims{node.rank() - 1};
     } else if (node.is<op::CachedAttention>()) {
       for (size_t i = 0; i < 3; ++i) {
         Value& x = node.inputs[i];
@@ -106,6 +129,10 @@ class LayoutChooser {
     }
   }
 
+  void require_adjacent_columns(Value& value) {
+    if (value != nullptr) keep_if(value->shape[-1] == 1 || value->strides[-1] == 1, value);
+  }
+
   void require_row_major(Value& value) {
     if (value != nullptr) require(value, Dims::axes(value->rank()));
   }
@@ -123,15 +150,16 @@ class LayoutChooser {
   /// Has the tensor made in this order, if its maker can and no more than `excused` readers rely on its strides.
   bool rearrange(Node& node, const Dims& order, int excused) {
     if (dependents_[&node] > excused) return false;
-    if (node.is<op::Map, op::Concat>() || (node.is<op::Attention>() && order[-1] == 3)) {
+    if (node.is<op::Map, op::Concat>() ||
+        ((node.is<op::Attention>() || is_row_norm(node)) && order[-1] == node.rank() - 1)) {
       node.strides = dense_strides(node.shape, order);
       return true;
     }
     if (const auto* permute = node.as<op::Permute>()) {
       return rearrange(*node.inputs[0], permute->order.permuted(order), 1) && place(node);
     }
-    return node.is<op::Reshape>() && order == Dims::axes(node.rank()) &&
-           rearrange(*node.inputs[0], Dims::axes(node.inputs[0]->rank()), 1) && place(node);
+    const auto before = node.is<op::Reshape>() ? order_before(node, order) : std::nullopt;
+    return before && rearrange(*node.inputs[0], *before, 1) && place(node);
   }
 
   Value copy(Value value, const Dims& order) {
@@ -148,6 +176,6 @@ class LayoutChooser {
 
 }  // namespace
 
-void choose_layouts(Graph& graph) { LayoutChooser(graph).run(); }
+void choose_layouts(Graph& graph, const Target& target) { LayoutChooser(graph).run(target.dense_outputs_in_any_order); }
 
 }  // namespace hotgraph::passes

@@ -33,10 +33,10 @@ Value absorb_addend(Builder& b, Value node) {
 
 Value absorb_gate(Builder& b, Value node) {
   if (!is(node, ScalarOp::Mul)) return nullptr;
-  return either_order(node, [&](Value activated, Value up) -> Value {
-    const bool silu = is(activated, ScalarOp::Silu);
-    if ((!silu && !is(activated, ScalarOp::GeluTanh)) || activated->uses != 1) return nullptr;
-    Value gate = activated->inputs[0];
+  return either_order(node, [&](Value gating, Value up) -> Value {
+    const bool silu = is(gating, ScalarOp::Silu);
+    if ((!silu && !is(gating, ScalarOp::GeluTanh)) || gating->uses != 1) return nullptr;
+    Value gate = gating->inputs[0];
     if (!is_bare(gate) || !is_bare(up) || gate->shape != up->shape ||
         gate->inputs[Linear::kData] != up->inputs[Linear::kData]) {
       return nullptr;
@@ -55,6 +55,7 @@ Value absorb_norm(Builder& b, Value node) {
   const auto* norm = x->as<op::Norm>();
   if (norm == nullptr || norm->centre || x->uses != 1 || x->inputs[1] == nullptr || x->inputs[2] != nullptr)
     return nullptr;
+  if (norm->activation != op::Activation::None || norm->groups > 0 || x->inputs[1]->rank() != 1) return nullptr;
   Linear attributes = *node->as<Linear>();
   attributes.epsilon = norm->epsilon;
   std::vector<Value> inputs = node->inputs;

@@ -39,13 +39,14 @@ constexpr auto kPhases = std::to_array<Phase>({
        merge_common_subexpressions(b.graph());
        merge_projections(b);
        fuse_linear_prologues(b);
+       join_across_views(b);
        fuse_maps(b.graph());
      }},
     {"precision", false, FloatTypes::Interchangeable,
      [](Builder& b, const Target& target) { choose_storage_types(b.graph(), target); }},
     {"layout", false, FloatTypes::Interchangeable,
-     [](Builder& b, const Target&) {
-       choose_layouts(b.graph());
+     [](Builder& b, const Target& target) {
+       choose_layouts(b.graph(), target);
        order_for_memory(b.graph());
      }},
 });

@@ -16,11 +16,14 @@ struct Target {
   std::function<bool(const Node&)> accepts;
   bool fuse = true;
   bool verify = false;
+  /// An output may keep the order in which it is made, which its `strides` then tell, in place of row-major.
+  bool dense_outputs_in_any_order = false;
 };
 
 /// In order. The first, "trace", is the graph as it was built.
 std::vector<std::string_view> phase_names();
 
+/// An Input that has strides keeps them, and any other is row-major.
 /// Runs the phases up to and including `last`, or all of them. After all of them, every node meets what ir/ops.h
 /// promises to kernels, and each output is the whole of a dense tensor that no other output or input shares.
 void run_passes(Builder& builder, const Target& target, std::string_view last = {});

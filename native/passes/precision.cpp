@@ -18,19 +18,20 @@ size_t main_operands(const Node& node) {
   return node.is<op::Attention>() ? 3 : node.is<op::MatMul, op::Conv>() ? 2 : 0;
 }
 
+bool takes_declared_types(const Node& node) { return node.is<op::Recurrence, op::RegionPool, op::Reinterpret>(); }
+
 class StorageChooser {
  public:
   StorageChooser(Graph& graph, const Target& target) : graph_(graph), target_(target), demands_(graph.order().size()) {}
 
   void run() {
-    for (Value output : graph_.outputs) demand(output).declared = true;
+    for (Value output : graph_.outputs) demand(output) = {.declared = true, .lasting = true};
     for (Value node : graph_.order() | std::views::reverse) note_demands(*node);
-    std::vector<DType> declared;
-    declared.reserve(graph_.outputs.size());
-    for (Value output : graph_.outputs) declared.push_back(output->dtype);
+    declared_.reserve(graph_.order().size());
+    for (Value node : graph_.order()) declared_.push_back(node->dtype);
 
     for (Value node : graph_.order()) choose(*node);
-    for (size_t i = 0; i < declared.size(); ++i) convert(graph_.outputs[i], declared[i]);
+    for (Value& output : graph_.outputs) convert(output, declared_[output->index]);
     graph_.sort();
   }
 
@@ -39,6 +40,8 @@ class StorageChooser {
     bool heavy = false;     ///< A heavy op reads it.
     bool other = false;     ///< Something else does.
     bool declared = false;  ///< It must keep its range.
+    bool lasting = false;   ///< Something reads it whose own result is not just for heavy ops.
+    bool scores = false;    ///< It reaches a Softmax through elementwise work.
   };
 
   Demand& demand(Value value) { return demands_[storage_of(value)->index]; }
@@ -51,6 +54,11 @@ class StorageChooser {
       Demand& input = demand(node.inputs[i]);
       const bool heavy = i < main_operands(node) || (node.is<op::Pool>() && demands_[node.index].heavy);
       (heavy ? input.heavy : input.other) = true;
+      const Demand& own = demands_[node.index];
+      input.lasting = input.lasting || !(heavy || (node.is<op::Map>() && own.heavy && !own.other && !own.declared));
+      input.scores = input.scores || node.is<op::Softmax>() || (node.is<op::Map>() && own.scores);
+      // A Norm takes its gain and its bias in float32.
+      if ((node.is<op::Norm>() && i > 0) || takes_declared_types(node)) input.declared = true;
       // Scores may hold a mask, which an epilogue has added.
       if (node.is<op::Softmax>() || (node.is<op::Attention>() && !heavy)) input.declared = true;
     }
@@ -73,6 +81,12 @@ class StorageChooser {
   }
 
   void choose(Node& node) {
+    if (takes_declared_types(node)) {
+      for (Value& input : node.inputs) {
+        if (input != nullptr) convert(input, declared_[input->index]);
+      }
+      return;
+    }
     if (!is_float(node.dtype) || node.is<op::Input, op::Const>()) return;
     const Demand& wanted = demands_[node.index];
     const DType declared = node.dtype;
@@ -95,6 +109,7 @@ class StorageChooser {
       const bool wide_addend =
           (residual != nullptr && residual->dtype != compute) || (bias != nullptr && !bias->is<op::Const>());
       node.dtype = narrows && (wanted.declared || (wide_addend && !wanted.heavy)) ? declared : compute;
+      if (is_half(declared) && wanted.scores && !wanted.heavy) node.dtype = DType::F32;
     } else if (node.is<op::Pool>()) {
       if (!narrows) convert(node.inputs[0], compute);
       node.dtype = node.inputs[0]->dtype;
@@ -109,7 +124,9 @@ class StorageChooser {
         convert(node.inputs[1], vectors);
         convert(node.inputs[2], vectors);
       }
-      if (wanted.heavy && !wanted.declared && (!narrows || !wanted.other || is_activation(node, compute))) {
+      // What is normalized is small, so it may be narrow already before a last Map, such as a rotation.
+      const bool for_heavy = wanted.heavy || (node.is<op::Norm>() && !wanted.lasting);
+      if (for_heavy && !wanted.declared && (!narrows || !wanted.other || is_activation(node, compute))) {
         node.dtype = compute;
       }
     }
@@ -123,6 +140,7 @@ class StorageChooser {
   Graph& graph_;
   const Target& target_;
   std::vector<Demand> demands_;
+  std::vector<DType> declared_;  ///< By node.
   std::map<std::pair<Value, DType>, Value> copies_;
 };
 

@@ -1,9 +1,23 @@
 #include "passes/rewrite.h"
 
+#include <array>
 #include <cmath>
 
 namespace hotgraph::passes {
 namespace {
+
+using op::Activation;
+
+struct ActivationOp {
+  Activation activation;
+  ScalarOp op;
+};
+constexpr auto kActivationOps = std::to_array<ActivationOp>({{Activation::Relu, ScalarOp::Relu},
+                                                             {Activation::Gelu, ScalarOp::Gelu},
+                                                             {Activation::GeluTanh, ScalarOp::GeluTanh},
+                                                             {Activation::Silu, ScalarOp::Silu},
+                                                             {Activation::Sigmoid, ScalarOp::Sigmoid},
+                                                             {Activation::Tanh, ScalarOp::Tanh}});
 
 Value first_that_fits(Builder& b, Value node, std::initializer_list<Rule> rules) {
   for (const Rule rule : rules) {
@@ -29,11 +43,27 @@ void rewrite(Builder& b, std::initializer_list<Rule> rules) {
   if (changed) graph.sort();
 }
 
+Value shorten_view(Builder& b, Value node) {
+  const bool doubled =
+      node->is<op::Reshape, op::Permute, op::Broadcast>() && node->op.index() == node->inputs[0]->op.index();
+  return doubled ? b.emit(node->op, node->inputs) : nullptr;
+}
+
 ScalarOp operation_of(Value node) {
   const auto* map = node->as<op::Map>();
   const bool single = map != nullptr && map->program.size() == node->inputs.size() + 1 &&
                       std::cmp_equal(info_of(map->program.back().op).arity, node->inputs.size());
   return single ? map->program.back().op : ScalarOp::Input;
+}
+
+Activation activation_of(Value node) {
+  const auto* row = std::ranges::find(kActivationOps, operation_of(node), &ActivationOp::op);
+  return row != kActivationOps.end() ? row->activation : Activation::None;
+}
+
+Value activated(Builder& b, Value x, Activation activation) {
+  const auto* row = std::ranges::find(kActivationOps, activation, &ActivationOp::activation);
+  return row != kActivationOps.end() ? b.map(row->op, {x}) : x;
 }
 
 std::optional<double> uniform_value(Value node) {

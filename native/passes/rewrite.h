@@ -14,11 +14,17 @@ using Rule = Value (*)(Builder&, Value node);
 /// Visits each node once, after its inputs, and applies the rules to it and to what replaces it until none fits.
 void rewrite(Builder& b, std::initializer_list<Rule> rules);
 
+/// The rule that lets the builder merge a view with one of its kind, which an earlier rule has put before it.
+Value shorten_view(Builder& b, Value node);
+
 // ---- Questions that rules ask
 
 /// The operation of a Map that applies just one to its inputs, in order. Input for any other node.
 ScalarOp operation_of(Value node);
 inline bool is(Value node, ScalarOp op) { return operation_of(node) == op; }
+/// The activation that a node applies, and the other way round. Clamp is no one operation.
+op::Activation activation_of(Value node);
+Value activated(Builder& b, Value x, op::Activation activation);
 /// The value of a constant, or of a broadcast one, whose elements are all the same.
 std::optional<double> uniform_value(Value node);
 bool is_weight(Value node);

@@ -93,13 +93,10 @@ Value collapse_to_permute(Builder& b, Value node) {
   return b.permute(x, order);
 }
 
-/// Lets the builder shorten a view, or fold an op, whose inputs an earlier rule has changed.
-Value rebuild(Builder& b, Value node) {
-  if (node->inputs.empty() || node->index < 0) return nullptr;
-  const bool foldable = folds_to_literal(node->op, node->inputs, node->type());
-  const bool doubled =
-      node->is<op::Reshape, op::Permute, op::Broadcast>() && node->op.index() == node->inputs[0]->op.index();
-  return foldable || doubled ? b.emit(node->op, node->inputs) : nullptr;
+/// Lets the builder fold an op whose inputs an earlier rule has changed.
+Value refold(Builder& b, Value node) {
+  const bool fits = !node->inputs.empty() && node->index >= 0 && folds_to_literal(node->op, node->inputs, node->type());
+  return fits ? b.emit(node->op, node->inputs) : nullptr;
 }
 
 /// A slice that lies within one part of a concatenation.
@@ -151,9 +148,9 @@ Value absorb_zero_padding(Builder& b, Value node) {
 }  // namespace
 
 void simplify(Builder& b) {
-  rewrite(
-      b, {shrink_uniform_constant, rebuild, drop_neutral_operand, choose_known_side, expand_small_power, divide_by_root,
-          broadcast_after_map, collapse_to_permute, slice_the_part, gather_one_as_slice, absorb_zero_padding});
+  rewrite(b, {shrink_uniform_constant, refold, shorten_view, drop_neutral_operand, choose_known_side,
+              expand_small_power, divide_by_root, broadcast_after_map, collapse_to_permute, slice_the_part,
+              gather_one_as_slice, absorb_zero_padding});
 }
 
 void merge_common_subexpressions(Graph& graph) {
