@@ -30,6 +30,7 @@ constexpr auto kPhases = std::to_array<Phase>({
        recognise_activations(b);
        recognise_norms(b);
        recognise_attention(b);
+       recognise_log_softmax(b);
      }},
     {"decompose", false, FloatTypes::Exact, decompose},
     {"fuse", true, FloatTypes::Exact,

@@ -10,6 +10,7 @@ void simplify(Builder& b);
 void merge_common_subexpressions(Graph& graph);
 void recognise_activations(Builder& b);
 void recognise_norms(Builder& b);
+void recognise_log_softmax(Builder& b);
 void recognise_attention(Builder& b);
 void decompose(Builder& b, const Target& target);
 void fuse_epilogues(Builder& b);
