@@ -44,6 +44,7 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Reduce>, select_reduce},
     Candidate{holds<op::Scan>, select_scan},
     Candidate{holds<op::Sort>, select_sort},
+    Candidate{holds<op::Suppress>, select_suppress},
     Candidate{holds<op::Gather>, select_gather},
     Candidate{holds<op::Scatter>, select_scatter},
     Candidate{holds<op::Iota>, select_iota},

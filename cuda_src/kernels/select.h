@@ -11,6 +11,7 @@ Selection select_iota(const Context& context, const Problem& problem);
 Selection select_reduce(const Context& context, const Problem& problem);
 Selection select_scan(const Context& context, const Problem& problem);
 Selection select_sort(const Context& context, const Problem& problem);
+Selection select_suppress(const Context& context, const Problem& problem);
 Selection select_gather(const Context& context, const Problem& problem);
 Selection select_scatter(const Context& context, const Problem& problem);
 Selection select_tick(const Context& context, const Problem& problem);

@@ -172,16 +172,24 @@ void define_runtime(nb::module_& module) {
       .def("close", &DeviceRuntime::close, Unlocked());
 }
 
+template <class Variant>
+Variant read_tensor(nb::handle value) {
+  if (nb::isinstance<View>(value)) return nb::cast<const View&>(value).tensor;
+  return nb::cast<const GpuTensor&>(value);
+}
+
 /// The feeds borrow from the dict's values, which the caller keeps for the length of the call.
 std::vector<Feed> read_feeds(const nb::dict& values) {
   std::vector<Feed> feeds;
   feeds.reserve(values.size());
   for (const auto& [name, value] : values) {
-    if (nb::isinstance<View>(value)) {
-      feeds.push_back({nb::cast<std::string>(name), nb::cast<const View&>(value).tensor});
-    } else {
-      feeds.push_back({nb::cast<std::string>(name), nb::cast<const GpuTensor&>(value)});
+    if (!nb::isinstance<nb::list>(value)) {
+      feeds.push_back({nb::cast<std::string>(name), read_tensor<decltype(Feed::value)>(value)});
+      continue;
     }
+    Feed::Sequence items;
+    for (const nb::handle item : value) items.push_back(read_tensor<Feed::Sequence::value_type>(item));
+    feeds.push_back({nb::cast<std::string>(name), std::move(items)});
   }
   return feeds;
 }
@@ -193,12 +201,22 @@ auto call_with_feeds(const GraphSession& session, const nb::dict& values, const 
   return (session.*Method)(feeds, outputs);
 }
 
-nb::list run_to_numpy(const GraphSession& session, const nb::dict& values, const Names& outputs) {
+nb::list arrays_of(std::vector<HostArray> results) {
   nb::list arrays;
-  for (HostArray& result : call_with_feeds<&GraphSession::run>(session, values, outputs)) {
-    arrays.append(to_numpy({std::move(result.view), std::move(result.owner)}));
-  }
+  for (HostArray& result : results) arrays.append(to_numpy({std::move(result.view), std::move(result.owner)}));
   return arrays;
+}
+
+nb::list run_to_numpy(const GraphSession& session, const nb::dict& values, const Names& outputs) {
+  return arrays_of(call_with_feeds<&GraphSession::run>(session, values, outputs));
+}
+
+nb::list run_lists_to_numpy(const GraphSession& session, const nb::dict& values, const Names& outputs) {
+  nb::list lists;
+  for (ResultList<HostArray>& result : call_with_feeds<&GraphSession::run_lists>(session, values, outputs)) {
+    lists.append(result ? nb::object(arrays_of(std::move(*result))) : nb::none());
+  }
+  return lists;
 }
 
 GraphSession load_file(const nb::bytes& path, const DeviceRuntime& runtime, const SessionOptions& options) {
@@ -230,9 +248,13 @@ void define_session(nb::module_& module) {
   nb::class_<GraphSession>(module, "Session")
       .def("inputs", &GraphSession::inputs, nb::rv_policy::copy)
       .def("outputs", &GraphSession::outputs, nb::rv_policy::copy)
+      .def("is_sequence", &GraphSession::is_sequence)
+      .def("is_optional", &GraphSession::is_optional)
       .def("operators", &GraphSession::operators)
       .def("run", &run_to_numpy)
       .def("enqueue", &call_with_feeds<&GraphSession::enqueue>)
+      .def("run_lists", &run_lists_to_numpy)
+      .def("enqueue_lists", &call_with_feeds<&GraphSession::enqueue_lists>)
       .def("bind", &call_with_feeds<&GraphSession::bind>)
       .def("explain", &GraphSession::explain, Unlocked())
       .def(

@@ -19,6 +19,7 @@ Selection select(Context context, const Problem& problem, const op::Iota& iota);
 Selection select(Context context, const Problem& problem, const op::Reduce& reduce);
 Selection select(Context context, const Problem& problem, const op::Scan& scan);
 Selection select(Context context, const Problem& problem, const op::Sort& sort);
+Selection select(Context context, const Problem& problem, const op::Suppress& suppress);
 Selection select(Context context, const Problem& problem, const op::Gather& gather);
 Selection select(Context context, const Problem& problem, const op::Scatter& scatter);
 Selection select(Context context, const Problem& problem, const op::MatMul& matmul);

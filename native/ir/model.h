@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +10,44 @@
 #include "ir/builder.h"
 
 namespace hotgraph {
+
+/// Stands for an operand or a result that is left out.
+inline constexpr int kNoRegister = -1;
+
+struct Segment;
+
+/// Work on whole registers, which the runtime does between plans. A register holds a tensor, a sequence of tensors, or
+/// nothing. Positions count from the end if they are negative, and stand for the end if they are left out.
+struct Action {
+  enum class Kind : uint8_t {
+    /// (limit?, condition, state...) runs `body` while the condition holds, and at most `limit` times. It gives
+    /// (the number of turns, condition, state...).
+    Loop,
+    Choose,     ///< (values...) gives the first that is not nothing.
+    Has,        ///< (value) gives a bool.
+    Construct,  ///< (tensors...) gives a sequence.
+    Insert,     ///< (sequence, tensor, position?)
+    Erase,      ///< (sequence, position?)
+    At,         ///< (sequence, position)
+    Each,       ///< At, but a tensor stands for a sequence of itself.
+    Length,     ///< (sequence, others...) gives an int64, which the others that are sequences must share.
+    /// (sequence) gives (elements, runs): one vector of all elements, and int64 rows of (count, shape...) for each run
+    /// of tensors with one shape. An empty sequence gives nothing.
+    Pack,
+    Unpack,  ///< (elements, runs) gives the sequence.
+  };
+
+  Kind kind = Kind::Choose;
+  SourceId source = 0;
+  /// While this register holds nothing, the action is skipped and gives nothing.
+  int guard = kNoRegister;
+  std::vector<int> inputs, outputs;
+
+  // For a Loop. A turn starts with (counter, condition, state...) in `parameters`, and leaves the next in `results`.
+  std::vector<Segment> body;
+  std::vector<int> parameters, results;
+  std::vector<int> captured;  ///< The registers from outside that the body reads.
+};
 
 /// A part of a model in which every shape follows from the shapes of its inputs and the values of some of them.
 /// Values pass between segments through numbered registers.
@@ -29,15 +68,25 @@ struct Segment {
   /// For each of the last inputs, which are *state*, whether a run overwrites it. State is a tensor on the device that
   /// is used where it lies. `trace` gives the new values after those of `outputs`.
   std::vector<bool> state{};
+
+  /// What follows the segment's plan. A segment with no outputs has no plan.
+  std::vector<Action> actions{};
 };
 
 /// Segments in the order in which they run. Registers 0 to inputs().size() - 1 hold the model's inputs, and each
-/// other one is written by one segment.
+/// other one is written by one segment or action.
 struct Program {
   std::vector<Segment> segments;
-  /// The register of each result that was asked for. Every one is written by a segment, even if it repeats an input.
+  /// The register of each result that was asked for. A tensor is written by a segment, even if it repeats an input.
   std::vector<int> results;
   int register_count = 0;
+
+  bool is_one_plan() const { return segments.size() == 1 && segments[0].actions.empty(); }
+};
+
+/// The names of the inputs and outputs that are not plain tensors. Their TensorInfo describes what they hold.
+struct Containers {
+  std::set<std::string> sequences, optionals;
 };
 
 /// What a file format gives the runtime. It outlives its programs.
@@ -49,6 +98,7 @@ class Model {
   virtual const std::string& name() const = 0;
   virtual const std::vector<TensorInfo>& inputs() const = 0;
   virtual const std::vector<TensorInfo>& outputs() const = 0;
+  const Containers& containers() const { return containers_; }
   virtual const std::map<std::string, int>& operators() const = 0;
   /// Fit to print, and never empty.
   virtual std::string source_name(SourceId source) const = 0;
@@ -57,8 +107,11 @@ class Model {
   virtual void require_unchanged() const {}
 
   /// The program that computes these entries of outputs() and no more. `fed` has an entry for each of inputs(), and is
-  /// false only where the default is to be used.
+  /// false only where the default is to be used, or an optional input is left out.
   virtual Program program(std::span<const int> results, const std::vector<bool>& fed) const = 0;
+
+ protected:
+  Containers containers_;
 };
 
 }  // namespace hotgraph

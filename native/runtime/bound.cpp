@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "runtime/session.h"
 
 namespace hotgraph {
@@ -19,8 +20,16 @@ class Bound {
     }
     results_ = match_outputs(engine->model(), outputs);
     program_ = &engine->program(results_, inputs_);
-    const auto& segments = program_->segments;
-    if (segments.size() == 1 && std::ranges::none_of(segments[0].inputs, &Segment::Input::by_value)) link(*engine);
+    const auto is_container = [&](int result) {
+      const std::string& name = session_->outputs[result].name;
+      return session_->containers.sequences.contains(name) || session_->containers.optionals.contains(name);
+    };
+    if (!inputs_.sequences.empty() || std::ranges::any_of(results_, is_container)) {
+      fail<InputError>("bind has no fixed buffers for a sequence or an optional output; use run");
+    }
+    if (program_->is_one_plan() && std::ranges::none_of(program_->segments[0].inputs, &Segment::Input::by_value)) {
+      link(*engine);
+    }
     run();
   }
 

@@ -6,64 +6,39 @@ namespace hotgraph::detail {
 
 Execution::Execution(Runtime& runtime, const Model& model, Compiler& compiler, const Program& program, Inputs inputs)
     : runtime_(runtime),
+      courier_(runtime),
       model_(model),
       compiler_(compiler),
       program_(program),
       inputs_(std::move(inputs)),
-      computed_(program.register_count - inputs_.size()),
-      known_(program.register_count) {}
-
-const std::optional<Data>& Execution::data(int reg) const {
-  return std::cmp_less(reg, inputs_.size()) ? inputs_[reg] : computed_[reg - inputs_.size()];
-}
-
-const Data& Execution::result(int reg) const {
-  const std::optional<Data>& value = data(reg);
-  if (!value) fail<ModelError>(model_.name(), ": an output is computed only in a branch that was not taken");
-  return *value;
-}
-
-std::vector<HostTensor> Execution::read(std::span<const Data* const> sources) const {
-  std::vector<HostTensor> values;
-  Stream& stream = apart_ != nullptr ? *apart_ : runtime_.stream();
-  bool queued = false;
-  for (const Data* source : sources) {
-    const auto* tensor = std::get_if<Tensor>(source);
-    if (tensor == nullptr) {
-      values.push_back(std::get<HostTensor>(*source));
-    } else if (runtime_.is_host()) {
-      values.push_back({*tensor, tensor->strides, tensor->address().as<std::byte>(), tensor->block});
-    } else {
-      tensor->queue_download(values.emplace_back(HostTensor::allocate(*tensor)).data, stream);
-      queued = true;
-    }
-  }
-  if (queued) runtime_.wait(stream);
-  return values;
+      registers_(program.register_count) {
+  for (size_t i = 0; i < inputs_.size(); ++i) registers_[i].data = inputs_[i];
+  for (const auto& [input, items] : inputs_.sequences) registers_[input].sequence.emplace(items);
 }
 
 std::vector<Parameter> Execution::parameters(const Segment& segment) {
-  std::vector<int> unread;
+  std::vector<Register*> unread;
   std::vector<const Data*> sources;
   for (const auto& [reg, by_value] : segment.inputs) {
-    const std::optional<Data>& value = data(reg);
-    if (!by_value || known_[reg] || !value) continue;
-    unread.push_back(reg);
-    sources.push_back(&*value);
+    Register& input = registers_[reg];
+    if (input.sequence) fail<ModelError>(model_.name(), ": a sequence reaches a node that takes tensors");
+    if (!by_value || input.known || !input.data) continue;
+    unread.push_back(&input);
+    sources.push_back(&*input.data);
   }
-  const std::vector<HostTensor> values = read(sources);
+  const std::vector<HostTensor> values = courier_.read(sources);
   for (size_t i = 0; i < unread.size(); ++i) {
-    known_[unread[i]] = Constant::literal(HostTensor::copy_of(values[i], values[i].data, values[i].strides));
+    unread[i]->known = Constant::literal(HostTensor::copy_of(values[i], values[i].data, values[i].strides));
   }
 
   std::vector<Parameter> parameters;
   parameters.reserve(segment.inputs.size());
   for (const auto& [reg, by_value] : segment.inputs) {
-    const std::optional<Data>& value = data(reg);
-    if (known_[reg] && (by_value || !value)) {
-      parameters.push_back({known_[reg]->type(), known_[reg]});
+    const Register& input = registers_[reg];
+    if (input.known && (by_value || !input.data)) {
+      parameters.push_back({input.known->type(), input.known});
     } else {
-      parameters.push_back({value ? std::optional(type_of(*value)) : std::nullopt, nullptr});
+      parameters.push_back({input.data ? std::optional(type_of(*input.data)) : std::nullopt, nullptr});
     }
   }
   return parameters;
@@ -71,7 +46,9 @@ std::vector<Parameter> Execution::parameters(const Segment& segment) {
 
 ExecutablePtr Execution::plan(const Segment& segment, std::span<const Parameter> parameters) {
   try {
-    return plans_.emplace_back(compiler_.cached(program_, segment, parameters));
+    ExecutablePtr executable = compiler_.cached(program_, segment, parameters);
+    if (is_new(segment)) plans_.push_back(executable);
+    return executable;
   } catch (const InputError& error) {
     throw InputError(explain_mismatch(model_, inputs_, error.what()));
   }
@@ -80,25 +57,37 @@ ExecutablePtr Execution::plan(const Segment& segment, std::span<const Parameter>
 std::vector<const Data*> Execution::operands(const Segment& segment, std::span<const Parameter> parameters) const {
   std::vector<const Data*> operands;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].is_data()) operands.push_back(&result(segment.inputs[i].reg));
+    const std::optional<Data>& data = registers_[segment.inputs[i].reg].data;
+    if (data && parameters[i].is_data()) operands.push_back(&*data);
   }
   return operands;
 }
 
 void Execution::run(const Segment& segment, Lane& lane) {
+  if (!segment.outputs.empty()) launch(segment, lane);
+  for (const Action& action : segment.actions) act(action, lane);
+}
+
+void Execution::launch(const Segment& segment, Lane& lane) {
   const std::vector<Parameter> known = parameters(segment);
+  if (visit_ && is_new(segment)) visit_(*this, segment, known);
+  if (visit_ && &segment == &program_.segments.back() && segment.actions.empty()) return;
   const ExecutablePtr executable = plan(segment, known);
   const std::vector<const Data*> sources = operands(segment, known);
-  const auto store = [&](const auto& outputs) {
+  const auto store = [&](auto outputs) {
     for (size_t i = 0; i < segment.outputs.size(); ++i) {
       const auto& [output, value] = executable->results[i];
-      known_[segment.outputs[i]] = value;
-      if (output) computed_[segment.outputs[i] - inputs_.size()] = outputs[*output];
+      Register& target = registers_[segment.outputs[i]];
+      target.known = value;
+      target.data.reset();
+      if (output) target.data = std::move(outputs[*output]);
     }
   };
-  if (apart_ == nullptr) {
+  if (executable->plan.outputs.empty()) {
+    store(std::vector<Data>());
+  } else if (!courier_.is_apart()) {
     store(lane.enqueue(executable, sources));
-  } else if (program_.segments.size() == 1) {
+  } else if (program_.is_one_plan()) {
     store(lane.round_trip(executable, sources));
   } else {
     store(lane.enqueue_apart(executable, sources));
@@ -108,36 +97,60 @@ void Execution::run(const Segment& segment, Lane& lane) {
 // A run between host arrays shares nothing with other runs, so it takes the lane's stream, where it can overlap with
 // them and where no other thread's wait can take its fault.
 void Execution::run_to_host(Lane& lane) {
-  const auto on_device = [](const std::optional<Data>& input) {
-    return input && std::holds_alternative<Tensor>(*input);
-  };
-  if (!runtime_.is_host() && std::ranges::none_of(inputs_, on_device)) apart_ = &lane.stream();
+  if (!runtime_.is_host() && inputs_.are_on_host()) courier_.keep_apart(lane.stream());
   try {
-    for (const Segment& segment : program_.segments) run(segment, lane);
+    run_on_device(lane);
     fetch_results();
   } catch (...) {
-    if (apart_ != nullptr) apart_->wait();  // Its tensors are about to be freed.
+    if (courier_.is_apart()) courier_.stream().wait();  // Its tensors are about to be freed.
     throw;
   }
 }
 
+void Execution::rehearse(Lane& lane, Visitor visit) {
+  visit_ = std::move(visit);
+  for (const Segment& segment : program_.segments) run(segment, lane);
+}
+
+void Execution::run_on_device(Lane& lane) {
+  for (const Segment& segment : program_.segments) run(segment, lane);
+  collect_results();
+}
+
+// The items of a sequence may be inputs, weights or each other, so the caller gets copies.
+void Execution::collect_results() {
+  results_.reserve(program_.results.size());
+  for (const int reg : program_.results) {
+    const Register& result = registers_[reg];
+    std::optional<size_t>& count = result_counts_.emplace_back();
+    if (result.data) {
+      count = 1;
+      results_.push_back(*result.data);
+    } else if (result.sequence) {
+      count = result.sequence->items().size();
+      for (const Data& item : result.sequence->items()) results_.emplace_back(courier_.copy(item));
+    }
+  }
+}
+
 void Execution::fetch_results() {
-  const std::vector<HostTensor> values = host_results();
-  for (size_t i = 0; i < values.size(); ++i) computed_[program_.results[i] - inputs_.size()] = values[i];
+  std::vector<const Data*> sources;
+  sources.reserve(results_.size());
+  for (const Data& result : results_) sources.push_back(&result);
+  std::ranges::move(courier_.read(sources), results_.begin());
+}
+
+void Execution::require_tensors() const {
+  if (std::ranges::all_of(program_.results, [&](int reg) { return registers_[reg].data.has_value(); })) return;
+  fail<InputError>("an output is a sequence or an empty optional value, which this call cannot give");
 }
 
 std::vector<Tensor> Execution::device_results() const {
-  std::vector<Tensor> results;
-  results.reserve(program_.results.size());
-  for (const int reg : program_.results) results.push_back(std::get<Tensor>(result(reg)));
-  return results;
-}
-
-std::vector<HostTensor> Execution::host_results() const {
-  std::vector<const Data*> sources;
-  sources.reserve(program_.results.size());
-  for (const int reg : program_.results) sources.push_back(&result(reg));
-  return read(sources);
+  require_tensors();
+  std::vector<Tensor> tensors;
+  tensors.reserve(results_.size());
+  for (const Data& result : results_) tensors.push_back(std::get<Tensor>(result));
+  return tensors;
 }
 
 }  // namespace hotgraph::detail

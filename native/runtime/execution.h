@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <unordered_set>
 
 #include "runtime/feeds.h"
+#include "runtime/sequence.h"
 
 namespace hotgraph::detail {
 
@@ -16,34 +18,80 @@ class Execution {
   ExecutablePtr plan(const Segment& segment, std::span<const Parameter> parameters);
   /// The tensors that the segment's plan takes, in its order.
   std::vector<const Data*> operands(const Segment& segment, std::span<const Parameter> parameters) const;
-  /// Plans and queues the segment.
-  void run(const Segment& segment, Lane& lane);
+  /// Queues every segment, and leaves the results on the device.
+  void run_on_device(Lane& lane);
   /// Runs every segment, waits, and leaves the results in host memory.
   void run_to_host(Lane& lane);
 
+  using Visitor = std::function<void(Execution&, const Segment&, std::span<const Parameter>)>;
+  /// Calls `visit` once for each segment that has a plan, and runs only what others follow. The inputs mean nothing, so
+  /// a loop that only its condition would end is cut short.
+  void rehearse(Lane& lane, Visitor visit);
+
+  /// The tensors of all results, in order.
+  const std::vector<Data>& results() const { return results_; }
+  /// How many of them each result has. An optional value that is empty has no count.
+  const std::vector<std::optional<size_t>>& result_counts() const { return result_counts_; }
+  /// Throws InputError unless each result is a tensor.
+  void require_tensors() const;
+  /// results(), for a run on the device that gives only tensors.
   std::vector<Tensor> device_results() const;
-  std::vector<HostTensor> host_results() const;
+
+  /// For a segment that ran many times, the first.
   const std::vector<ExecutablePtr>& plans() const { return plans_; }
   const Program& program() const { return program_; }
   const Inputs& inputs() const { return inputs_; }
 
  private:
-  const std::optional<Data>& data(int reg) const;
-  const Data& result(int reg) const;
-  std::vector<HostTensor> read(std::span<const Data* const> sources) const;
+  /// A tensor is `data`, or is `known` to the host, or both.
+  struct Register {
+    std::optional<Data> data{};
+    ConstantPtr known{};
+    std::optional<Sequence> sequence{};
 
+    bool is_empty() const { return !data && !known && !sequence; }
+  };
+
+  /// Plans and queues the segment, and does its actions.
+  void run(const Segment& segment, Lane& lane);
+  void launch(const Segment& segment, Lane& lane);
+  void collect_results();
   void fetch_results();
+  /// Whether the segment is running for the first time.
+  bool is_new(const Segment& segment) const { return !repeated_.contains(&segment); }
+
+  // ---- actions.cpp
+
+  void act(const Action& action, Lane& lane);
+  Register evaluate(const Action& action) const;
+  void pack(const Action& action);
+  void loop(const Action& action, Lane& lane);
+  int64_t length(std::span<const int> registers) const;
+  /// Copies registers all at once. A constant becomes data, so that it keys no plan.
+  void assign(std::span<const int> targets, std::span<const int> sources);
+  void make_resident(int reg);
+
+  Data tensor(int reg) const;
+  const Sequence& sequence(int reg) const;
+  HostTensor elements(int reg) const;
+  /// The one element of a tensor of bools or integers, if there is such an input.
+  std::optional<int64_t> integer(std::span<const int> registers, size_t index) const;
+  /// Calls `work`, and puts the action's node into the errors that it throws.
+  template <class Work>
+  auto on_behalf_of(const Action& action, const Work& work) const;
 
   Runtime& runtime_;
-  /// The lane's own stream, for a run that keeps apart from the runtime's.
-  Stream* apart_ = nullptr;
+  Courier courier_;
   const Model& model_;
   Compiler& compiler_;
   const Program& program_;
   Inputs inputs_;
-  std::vector<std::optional<Data>> computed_;  ///< The registers that follow the inputs.
-  std::vector<ConstantPtr> known_;             ///< By register.
+  std::vector<Register> registers_;
+  std::vector<Data> results_;
+  std::vector<std::optional<size_t>> result_counts_;
   std::vector<ExecutablePtr> plans_;
+  std::unordered_set<const Segment*> repeated_;  ///< The segments of loops that have run.
+  Visitor visit_;                                ///< Set in a rehearsal.
 };
 
 }  // namespace hotgraph::detail

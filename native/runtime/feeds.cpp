@@ -44,33 +44,61 @@ int64_t usual_size(int axis, size_t rank) {
   return axis == 0 ? 1 : 128;
 }
 
-Data data_of(const Feed& feed, const TensorInfo& info, const Runtime& runtime) {
-  if (const auto* view = std::get_if<TensorView>(&feed.value)) {
+/// Takes Feed::value, or an item of a sequence.
+Data data_of(const auto& value, const TensorInfo& info, const Runtime& runtime) {
+  if (const auto* view = std::get_if<TensorView>(&value)) {
     if (view->shape.size() <= kMaxRank) return borrow(*view);
     fail<InputError>("input ", quote(info.name), ": expected ", declared_type(info), ", given ", view->shape.size(),
                      " axes");
   }
-  const Tensor& tensor = *Access::inside(std::get<GpuTensor>(feed.value));
+  const Tensor& tensor = *Access::inside(std::get<GpuTensor>(value));
   if (&tensor.runtime() != &runtime) {
-    fail<InputError>("input ", quote(feed.name), ": expected a tensor of the session's runtime on ", runtime.device(),
+    fail<InputError>("input ", quote(info.name), ": expected a tensor of the session's runtime on ", runtime.device(),
                      ", given one of another runtime on ", tensor.runtime().device());
   }
   return tensor;
 }
 
+/// Shapes are not checked, since files declare one for tensors that differ.
+std::vector<Data> items_of(const Feed& feed, const TensorInfo& info, const Runtime& runtime) {
+  const auto* given = std::get_if<Feed::Sequence>(&feed.value);
+  if (given == nullptr) fail<InputError>("input ", quote(info.name), ": expected a sequence, given a tensor");
+  std::vector<Data> items;
+  for (const auto& item : *given) {
+    const TensorType& type = type_of(items.emplace_back(data_of(item, info, runtime)));
+    if (type.dtype != info.dtype) {
+      fail<InputError>("input ", quote(info.name), ": expected a sequence of ", info.dtype, ", given one with ", type);
+    }
+  }
+  return items;
+}
+
 }  // namespace
+
+bool Inputs::are_on_host() const {
+  const auto on_device = [](const Data& data) { return std::holds_alternative<Tensor>(data); };
+  return std::ranges::none_of(*this, [&](const auto& input) { return input && on_device(*input); }) &&
+         std::ranges::none_of(sequences,
+                              [&](const auto& entry) { return std::ranges::any_of(entry.second, on_device); });
+}
 
 Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const Feed> feeds) {
   const std::vector<TensorInfo>& infos = model.inputs();
   Inputs inputs(infos.size());
   for (const Feed& feed : feeds) {
     const size_t i = position_of(feed.name, infos, "input");
-    if (inputs[i]) fail<InputError>("input ", quote(feed.name), " was given twice");
-    check_type(infos[i], type_of(inputs[i].emplace(data_of(feed, infos[i], runtime))));
+    if (inputs.has(i)) fail<InputError>("input ", quote(feed.name), " was given twice");
+    if (model.containers().sequences.contains(feed.name)) {
+      inputs.sequences[i] = items_of(feed, infos[i], runtime);
+    } else if (std::holds_alternative<Feed::Sequence>(feed.value)) {
+      fail<InputError>("input ", quote(feed.name), ": expected ", declared_type(infos[i]), ", given a sequence");
+    } else {
+      check_type(infos[i], type_of(inputs[i].emplace(data_of(feed.value, infos[i], runtime))));
+    }
   }
   std::vector<std::string> missing;
   for (size_t i = 0; i < infos.size(); ++i) {
-    if (!inputs[i] && !infos[i].has_default)
+    if (!inputs.has(i) && !infos[i].has_default && !model.containers().optionals.contains(infos[i].name))
       missing.push_back(cat(quote(infos[i].name), " (expected ", declared_type(infos[i]), ')'));
   }
   if (missing.empty()) return inputs;
@@ -121,13 +149,19 @@ Inputs zero_inputs(const Model& model, const Shapes& shapes) {
     }
     type.count();
     check_type(info, type);
-    input = HostTensor{type, Dims::filled(type.rank(), 0), zero.data, zero.owner};
+    const HostTensor zeros{type, Dims::filled(type.rank(), 0), zero.data, zero.owner};
+    if (model.containers().sequences.contains(info.name)) {
+      inputs.sequences[inputs.size() - 1].emplace_back(zeros);
+    } else {
+      input = zeros;
+    }
   }
   return inputs;
 }
 
 bool has_fixed_shapes(const Model& model) {
-  return std::ranges::all_of(model.inputs(), [](const TensorInfo& info) {
+  return std::ranges::all_of(model.inputs(), [&](const TensorInfo& info) {
+    if (model.containers().sequences.contains(info.name)) return false;
     const auto is_size = [](const Dimension& dimension) { return std::holds_alternative<int64_t>(dimension); };
     return info.has_default || (info.shape && std::ranges::all_of(*info.shape, is_size));
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 
@@ -7,8 +8,15 @@
 
 namespace hotgraph::detail {
 
-/// A value for each of a model's inputs, or none where its default is to be used.
-using Inputs = std::vector<std::optional<Data>>;
+/// An entry for each of a model's inputs: its tensor, or none if it is left out or is a sequence.
+struct Inputs : std::vector<std::optional<Data>> {
+  using vector::vector;
+
+  std::map<size_t, std::vector<Data>> sequences;
+
+  bool has(size_t input) const { return (*this)[input] || sequences.contains(input); }
+  bool are_on_host() const;
+};
 
 /// Holds the feeds against the model's declarations. Throws InputError.
 Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const Feed> feeds);

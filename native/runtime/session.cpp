@@ -14,6 +14,30 @@ Execution run(Session& session, Engine& engine, std::span<const Feed> feeds, std
   return engine.run(program, std::move(inputs), to_host);
 }
 
+HostArray as_array(const Data& result) { return to_array(std::get<HostTensor>(result)); }
+GpuTensor as_handle(const Data& result) { return to_handle(std::get<Tensor>(result)); }
+
+template <class Result>
+std::vector<Result> tensors_of(const Execution& execution, Result (*convert)(const Data&)) {
+  execution.require_tensors();
+  std::vector<Result> tensors;
+  tensors.reserve(execution.results().size());
+  for (const Data& result : execution.results()) tensors.push_back(convert(result));
+  return tensors;
+}
+
+template <class Result>
+std::vector<ResultList<Result>> lists_of(const Execution& execution, Result (*convert)(const Data&)) {
+  std::vector<ResultList<Result>> lists;
+  auto next = execution.results().begin();
+  for (const std::optional<size_t>& count : execution.result_counts()) {
+    ResultList<Result>& list = lists.emplace_back();
+    if (!count) continue;
+    for (std::vector<Result>& items = list.emplace(); items.size() < *count;) items.push_back(convert(*next++));
+  }
+  return lists;
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
@@ -34,7 +58,7 @@ void Engine::prepare() {
     const Program& all = program(match_outputs(*model_, {}), inputs);
     if (all.segments.empty()) return;
     const Segment& first = all.segments.front();
-    if (std::ranges::any_of(first.inputs, &Segment::Input::by_value)) return;
+    if (first.outputs.empty() || std::ranges::any_of(first.inputs, &Segment::Input::by_value)) return;
     const std::vector<Parameter> parameters = start(all, std::move(inputs)).parameters(first);
     if (fixed) {
       compiler_.cached(all, first, parameters);
@@ -51,7 +75,7 @@ void Engine::prepare() {
 
 const Program& Engine::program(std::span<const int> results, const Inputs& inputs) {
   std::pair<std::vector<int>, std::vector<bool>> key{{results.begin(), results.end()}, {}};
-  for (const auto& input : inputs) key.second.push_back(input.has_value());
+  for (size_t i = 0; i < inputs.size(); ++i) key.second.push_back(inputs.has(i));
   const std::scoped_lock lock(mutex_);
   const auto found = programs_.find(key);
   return found != programs_.end() ? found->second
@@ -65,7 +89,7 @@ Execution Engine::run(const Program& program, Inputs inputs, bool to_host) {
     if (to_host) {
       execution.run_to_host(*lane);
     } else {
-      for (const Segment& segment : program.segments) execution.run(segment, *lane);
+      execution.run_on_device(*lane);
     }
   } catch (const OutOfMemoryError&) {
     lane->release_memory();  // An arena that only just fitted would leave no room for smaller runs either.
@@ -92,7 +116,7 @@ std::vector<ExecutablePtr> Engine::last_plans() {
   return last_run_was_whole_ ? last_plans_ : std::vector<ExecutablePtr>{};
 }
 
-void Engine::rehearse(const Shapes& shapes, const Visitor& visit) {
+void Engine::rehearse(const Shapes& shapes, Execution::Visitor visit) {
   Shapes wanted = shapes;
   {
     const std::scoped_lock lock(mutex_);
@@ -100,17 +124,14 @@ void Engine::rehearse(const Shapes& shapes, const Visitor& visit) {
   }
   Inputs inputs = zero_inputs(*model_, wanted);
   const Program& all = program(match_outputs(*model_, {}), inputs);
-  Execution execution = start(all, std::move(inputs));
-  for (const Segment& segment : all.segments) {
-    visit(execution, all, segment, execution.parameters(segment));
-    if (&segment != &all.segments.back()) execution.run(segment, *lanes_->borrow());
-  }
+  start(all, std::move(inputs)).rehearse(*lanes_->borrow(), std::move(visit));
 }
 
 Session::Session(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
     : runtime(std::move(runtime)),
       inputs(model->inputs()),
       outputs(model->outputs()),
+      containers(model->containers()),
       operators(model->operators()),
       engine_(std::make_shared<Engine>(std::move(model), this->runtime, options)) {}
 
@@ -130,29 +151,32 @@ void Session::close() {
 }  // namespace detail
 
 using detail::Access;
+using detail::Execution;
 
 const std::vector<TensorInfo>& GraphSession::inputs() const { return impl_->inputs; }
 const std::vector<TensorInfo>& GraphSession::outputs() const { return impl_->outputs; }
+bool GraphSession::is_sequence(const std::string& name) const { return impl_->containers.sequences.contains(name); }
+bool GraphSession::is_optional(const std::string& name) const { return impl_->containers.optionals.contains(name); }
 const std::map<std::string, int>& GraphSession::operators() const { return impl_->operators; }
 DeviceRuntime GraphSession::runtime() const { return Access::handle<DeviceRuntime>(impl_->runtime); }
 void GraphSession::close() const { impl_->close(); }
 
 std::vector<HostArray> GraphSession::run(std::span<const Feed> feeds, std::span<const std::string> outputs) const {
-  const auto engine = impl_->engine();
-  std::vector<HostArray> arrays;
-  for (const HostTensor& result : detail::run(*impl_, *engine, feeds, outputs, true).host_results()) {
-    arrays.push_back(detail::to_array(result));
-  }
-  return arrays;
+  return detail::tensors_of(detail::run(*impl_, *impl_->engine(), feeds, outputs, true), detail::as_array);
 }
 
 std::vector<GpuTensor> GraphSession::enqueue(std::span<const Feed> feeds, std::span<const std::string> outputs) const {
-  const auto engine = impl_->engine();
-  std::vector<GpuTensor> tensors;
-  for (detail::Tensor& result : detail::run(*impl_, *engine, feeds, outputs, false).device_results()) {
-    tensors.push_back(to_handle(std::move(result)));
-  }
-  return tensors;
+  return detail::tensors_of(detail::run(*impl_, *impl_->engine(), feeds, outputs, false), detail::as_handle);
+}
+
+std::vector<ResultList<HostArray>> GraphSession::run_lists(std::span<const Feed> feeds,
+                                                           std::span<const std::string> outputs) const {
+  return detail::lists_of(detail::run(*impl_, *impl_->engine(), feeds, outputs, true), detail::as_array);
+}
+
+std::vector<ResultList<GpuTensor>> GraphSession::enqueue_lists(std::span<const Feed> feeds,
+                                                               std::span<const std::string> outputs) const {
+  return detail::lists_of(detail::run(*impl_, *impl_->engine(), feeds, outputs, false), detail::as_handle);
 }
 
 std::vector<PlanInfo> GraphSession::explain(const Shapes& shapes) const {
@@ -160,7 +184,7 @@ std::vector<PlanInfo> GraphSession::explain(const Shapes& shapes) const {
   std::vector<detail::ExecutablePtr> plans;
   if (shapes.empty()) plans = engine->last_plans();
   if (plans.empty()) {
-    engine->rehearse(shapes, [&](auto& execution, const Program&, const Segment& segment, auto parameters) {
+    engine->rehearse(shapes, [&](Execution& execution, const Segment& segment, auto parameters) {
       plans.push_back(execution.plan(segment, parameters));
     });
   }
@@ -172,11 +196,13 @@ std::vector<PlanInfo> GraphSession::explain(const Shapes& shapes) const {
 
 std::string GraphSession::graph_after(std::string_view phase, const Shapes& shapes) const {
   const auto engine = impl_->engine();
-  std::string text;
-  engine->rehearse(shapes, [&](auto&, const Program& program, const Segment& segment, auto parameters) {
-    if (program.segments.size() > 1) text += cat("segment ", &segment - program.segments.data(), ":\n");
-    text += engine->compiler().print_after(phase, program, segment, parameters);
+  std::vector<std::string> graphs;
+  engine->rehearse(shapes, [&](Execution& execution, const Segment& segment, auto parameters) {
+    graphs.push_back(engine->compiler().print_after(phase, execution.program(), segment, parameters));
   });
+  std::string text;
+  for (size_t i = 0; i < graphs.size(); ++i)
+    text += graphs.size() > 1 ? cat("segment ", i, ":\n", graphs[i]) : graphs[i];
   return text;
 }
 

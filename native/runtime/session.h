@@ -21,9 +21,8 @@ class Engine {
   }
   Execution run(const Program& program, Inputs inputs, bool to_host);
 
-  /// Calls `visit` for each segment with zeros as inputs, running only those that others follow.
-  using Visitor = std::function<void(Execution&, const Program&, const Segment&, std::span<const Parameter>)>;
-  void rehearse(const Shapes& shapes, const Visitor& visit);
+  /// Execution::rehearse() with zeros as inputs.
+  void rehearse(const Shapes& shapes, Execution::Visitor visit);
   /// Notes the shapes and plans of a run, for explain().
   void remember(const Execution& execution);
   /// None if that run computed only some of the outputs.
@@ -55,6 +54,7 @@ class Session {
 
   const std::shared_ptr<Runtime> runtime;
   const std::vector<TensorInfo> inputs, outputs;
+  const Containers containers;
   const std::map<std::string, int> operators;
 
  private:

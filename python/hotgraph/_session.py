@@ -18,6 +18,7 @@ from hotgraph._values import UnfitValueError, Value
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 Precision = Literal["f16", "bf16", "tf32", "fp8"]
 Shapes = Mapping[str, Sequence[int]]
+Feeds = dict[str, Value | list[Value]]
 
 PRECISIONS = {
     "f16": _core.Precision.f16,
@@ -57,9 +58,10 @@ class GraphSession:
     def __init__(self, native: _core.Session, runtime: DeviceRuntime) -> None:
         self._native = native
         self._runtime = runtime
-        self._inputs = {info.name: tensor_info(info) for info in native.inputs()}
-        self._outputs = [tensor_info(info) for info in native.outputs()]
+        self._inputs = {info.name: tensor_info(info, native) for info in native.inputs()}
+        self._outputs = [tensor_info(info, native) for info in native.outputs()]
         self._output_names = [info.name for info in self._outputs]
+        self._gives_lists = any(info.is_sequence or info.is_optional for info in self._outputs)
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -79,12 +81,15 @@ class GraphSession:
         Host arrays give NumPy arrays, with bfloat16 widened to float32. If any input is a GpuTensor or on a GPU, the
         results are GpuTensors that may still be queued, and a fault surfaces at the next wait.
 
-        Arrays must have the declared types. Python's numbers and lists take the declared type if they fit in it.
+        Arrays must have the declared types. Python's numbers and lists take the declared type if they fit in it. A
+        sequence is a list, and an optional value that is empty is None.
         """
         values, on_device = self._read_feeds(feeds)
         wanted = _wanted_outputs(outputs)
         results: list[Any]
-        if on_device:
+        if self._gives_lists:
+            results = self._run_lists(values, wanted, on_device)
+        elif on_device:
             results = [GpuTensor(tensor, self._runtime) for tensor in self._native.enqueue(values, wanted)]
         else:
             results = self._native.run(values, wanted)
@@ -123,21 +128,40 @@ class GraphSession:
     def _graph_after(self, phase: str, shapes: Shapes | None = None) -> str:
         return self._native.graph_after(phase, _read_shapes(shapes))
 
-    def _read_feeds(self, feeds: Mapping[str, object]) -> tuple[dict[str, Value], bool]:
+    def _run_lists(self, values: Feeds, wanted: list[str], on_device: bool) -> list[Any]:
+        lists: list[Any]
+        if on_device:
+            queued = self._native.enqueue_lists(values, wanted)
+            lists = [tensors and [GpuTensor(tensor, self._runtime) for tensor in tensors] for tensors in queued]
+        else:
+            lists = self._native.run_lists(values, wanted)
+        named = zip(wanted or self._output_names, lists, strict=True)
+        return [items if items is None or self._native.is_sequence(name) else items[0] for name, items in named]
+
+    def _read_feeds(self, feeds: Mapping[str, object]) -> tuple[Feeds, bool]:
         """Also tells whether the results belong on the device. Names, types and shapes are checked natively."""
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             expected = f"a mapping of the input names {list(self._inputs)} to arrays"
             raise InputError(f"feeds: expected {expected}, given {type(feeds).__name__}")
-        values, on_device = {}, False
+        values: Feeds = {}
+        on_device = False
         for name, data in feeds.items():
             info = self._inputs.get(name)
             if info is None:
                 raise InputError(f"unknown input {name!r}: expected one of {list(self._inputs)}")
+            if data is None and info.is_optional:
+                continue
             try:
-                value = values[name] = self._runtime._read(data, info.dtype)
+                if not info.is_sequence:
+                    value = values[name] = self._runtime._read(data, info.dtype)
+                    on_device = on_device or type(value) is _core.Tensor or type(data) is GpuTensor
+                elif isinstance(data, list | tuple):
+                    items = values[name] = [self._runtime._read(item, info.dtype) for item in data]
+                    on_device = on_device or any(type(item) in (_core.Tensor, GpuTensor) for item in (*items, *data))
+                else:
+                    raise UnfitValueError(type(data).__name__)
             except UnfitValueError as given:
                 raise given.explained(f"input {name!r}", declared_type(info)) from given.__cause__
-            on_device = on_device or type(value) is _core.Tensor or type(data) is GpuTensor
         return values, on_device
 
 

@@ -31,12 +31,17 @@ class TensorInfo:
     """Each dimension is a size, a name such as "batch", or None. The shape is None if not even the rank is declared."""
     has_default: bool = False
     """An input that need not be fed."""
+    is_sequence: bool = False
+    """It is a list of tensors, which `dtype` and `shape` describe."""
+    is_optional: bool = False
+    """It may be None."""
 
 
-def tensor_info(native: _core.TensorInfo) -> TensorInfo:
+def tensor_info(native: _core.TensorInfo, session: _core.Session) -> TensorInfo:
     shape = None if native.shape is None else tuple(native.shape)
-    return TensorInfo(native.name, public_dtype(native.dtype), shape, native.has_default)
+    containers = session.is_sequence(native.name), session.is_optional(native.name)
+    return TensorInfo(native.name, public_dtype(native.dtype), shape, native.has_default, *containers)
 
 
 def declared_type(info: TensorInfo) -> str:
-    return tensor_type(info.dtype, info.shape)
+    return ("a list of " if info.is_sequence else "") + tensor_type(info.dtype, info.shape)

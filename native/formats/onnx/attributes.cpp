@@ -72,8 +72,8 @@ const GraphProto& NodeProto::graph(std::string_view attribute) const {
 }
 
 std::string NodeProto::label() const {
-  if (!name.empty()) return printable(name);
-  return printable(cat(op_type, ':', outputs.empty() ? "" : outputs[0]));
+  const std::string own = name.empty() ? cat(op_type, ':', outputs.empty() ? "" : outputs[0]) : cat(name);
+  return cat(caller ? caller->label() + '/' : "", printable(own));
 }
 
 std::string NodeProto::describe() const { return cat("node '", label(), "' (", printable(op_type), ')'); }

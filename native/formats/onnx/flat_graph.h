@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -11,27 +12,36 @@ namespace hotgraph::onnx {
 /// Stands for an omitted input or output, and for no step.
 inline constexpr int kNone = -1;
 
-/// One call of a lowering function. Inputs and outputs index FlatGraph::values.
-struct Step {
-  const Operator* row = nullptr;
+/// Where a step comes from, and what it lies in. Values are given by their index in FlatGraph::values.
+struct Site {
   SourceId source = 0;
-  std::vector<int> inputs, outputs;
   /// The token of the branch that the step lies in. While that is null, the step is skipped and its outputs are null.
   int guard = kNone;
+  /// The counter of the innermost loop that it lies in. A guard lies in the same loop.
+  int loop = kNone;
+};
+
+/// One call of a lowering function, or one action of the runtime.
+struct Step : Site {
+  const Operator* row = nullptr;
+  std::vector<int> inputs, outputs;
+  bool acts = false;  ///< It is the row's action.
 };
 
 struct FlatValue {
   int producer = kNone;
   ConstantPtr constant;  ///< For an input, its default.
+  bool is_sequence = false;
 };
 
-/// A model with its names resolved, and both branches of each If laid out in line.
+/// A model with its names resolved, and its functions, branches and loop bodies laid out in line.
 struct FlatGraph {
   std::vector<FlatValue> values;  ///< The model's inputs come first.
   std::vector<Step> steps;        ///< Each comes after those that it reads.
   std::vector<int> outputs;
   std::vector<const NodeProto*> sources;
   std::map<std::string, int> operator_counts;
+  std::deque<GraphProto> expansions;  ///< One for each call of a function. `sources` points into them.
 };
 
 /// The result points into `model`. Throws ModelError if the graph is inconsistent, and one UnsupportedError that lists

@@ -27,8 +27,12 @@ class OnnxModel final : public Model {
       const bool has_default = flat_.values[inputs_.size()].constant != nullptr;
       inputs_.push_back(info_of(input));
       inputs_.back().has_default = has_default;
+      note_containers(input, input.is_sequence);
     }
-    for (const ValueInfoProto& output : proto_.graph.outputs) outputs_.push_back(info_of(output));
+    for (const ValueInfoProto& output : proto_.graph.outputs) {
+      note_containers(output, flat_.values[flat_.outputs[outputs_.size()]].is_sequence);
+      outputs_.push_back(info_of(output));
+    }
   }
 
   const std::string& name() const override { return name_; }
@@ -47,6 +51,11 @@ class OnnxModel final : public Model {
   }
 
  private:
+  void note_containers(const ValueInfoProto& declared, bool is_sequence) {
+    if (is_sequence) containers_.sequences.emplace(declared.name);
+    if (declared.is_optional) containers_.optionals.emplace(declared.name);
+  }
+
   std::string name_;
   Blob file_;
   std::vector<std::shared_ptr<const MappedFile>> mapped_;

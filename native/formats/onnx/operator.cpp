@@ -71,6 +71,8 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
     add("", matrix_operators());
     add("", packing_operators());
     add("", linear_attention_operators());
+    add("", sequence_operators());
+    add("", selection_operators());
     add("", recurrent_operators());
     add("", random_operators());
     add("", quantized_operators());

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "formats/onnx/proto.h"
-#include "ir/builder.h"
+#include "ir/model.h"
 
 namespace hotgraph::onnx {
 
@@ -96,9 +96,16 @@ struct Operator {
   std::optional<size_t> locates = std::nullopt;
   /// It may draw random numbers, so its outputs are known only in a run, whatever its inputs.
   bool draws = false;
+  /// If set, this row runs first, on the node's inputs, and all that it can give takes their place.
+  const Operator* prelude = nullptr;
+  /// Its outputs may be null, so they are never weights.
+  bool gives_null = false;
+  /// What the runtime does in place of `lower`, if there is none or if an input is a sequence.
+  std::optional<Action::Kind> action = std::nullopt;
 };
 
-/// An operator, or null. The standard domain is empty. If and Constant have no row: they are gone after loading.
+/// An operator, or null. The standard domain is empty. Those that are gone after loading have no row: Constant,
+/// Identity, and those that hold graphs.
 const Operator* find_operator(std::string_view domain, std::string_view name);
 
 std::span<const Operator> elementwise_operators();
@@ -122,23 +129,12 @@ std::span<const Operator> linear_attention_operators();
 std::span<const Operator> feature_operators();
 std::span<const Operator> tree_operators();
 std::span<const Operator> ngram_operators();
+std::span<const Operator> sequence_operators();
+std::span<const Operator> selection_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> random_operators();
 std::span<const Operator> quantized_operators();
 /// Those of the domain com.microsoft.
 std::span<const Operator> microsoft_operators();
-
-// The steps that If and `locates` turn into.
-
-/// (condition) gives (then, else): a token for the branch that is taken, and null for the other.
-extern const Operator kBranch;
-/// (x) is a result leaving its branch: x, or null if the branch is not taken, even where x is a weight.
-extern const Operator kLeave;
-/// (the then result, the else result) gives the one that is not null.
-extern const Operator kMerge;
-/// (x) gives (positions, count): the positions of the elements that are not zero, with padding after them.
-extern const Operator kLocate;
-/// (positions, count) drops the padding.
-extern const Operator kTrim;
 
 }  // namespace hotgraph::onnx

@@ -1,7 +1,6 @@
 #include "formats/onnx/proto.h"
 
 #include <bit>
-#include <map>
 
 #include "base/text.h"
 #include "formats/onnx/wire.h"
@@ -45,15 +44,29 @@ void parse_tensor_type(std::string_view message, ValueInfoProto& info) {
   if (info.shape && info.shape->size() > kMaxRank) info.lacking = cat("more than ", kMaxRank, " axes");
 }
 
+void parse_type(std::string_view message, ValueInfoProto& info);
+
+/// A sequence or an optional. Tensors may be in a sequence, and either in an optional.
+void parse_container(std::string_view message, bool& is_container, ValueInfoProto& info) {
+  if (info.is_sequence || is_container) {
+    info.lacking = "nested sequences and optional values";
+    return;
+  }
+  is_container = true;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) parse_type(field.bytes(), info);
+  }
+}
+
 void parse_type(std::string_view message, ValueInfoProto& info) {
   for (Fields field(message); field.next();) {
     switch (field.number()) {
       case 1: parse_tensor_type(field.bytes(), info); break;
-      case 4: info.lacking = "sequences"; break;
+      case 4: parse_container(field.bytes(), info.is_sequence, info); break;
       case 5: info.lacking = "maps"; break;
       case 7: info.lacking = "opaque values"; break;
       case 8: info.lacking = "sparse tensors"; break;
-      case 9: info.lacking = "optional values"; break;
+      case 9: parse_container(field.bytes(), info.is_optional, info); break;
       default: break;
     }
   }
@@ -102,6 +115,7 @@ AttributeProto parse_attribute(std::string_view message, const Context& context,
       case 8: field.for_each(WireType::Varint, add_integer); break;
       case 9: attribute.texts.push_back(field.bytes()); break;
       case 20: attribute.type = field.integer(); break;
+      case 21: attribute.reference = field.bytes(); break;
       default: break;
     }
   }
@@ -118,6 +132,7 @@ NodeProto parse_node(std::string_view message, const Context& context, int depth
       case 4: node.op_type = field.bytes(); break;
       case 5: node.attributes.push_back(parse_attribute(field.bytes(), context, depth)); break;
       case 7: node.domain = domain_of(field); break;
+      case 8: node.overload = field.bytes(); break;
       default: break;
     }
   }
@@ -152,6 +167,28 @@ void parse_opset(std::string_view message, Context& context) {
   context.opsets[domain] = version;
 }
 
+/// The function's own operator sets take the place of the model's.
+void parse_function(std::string_view message, Context context, ModelProto& model) {
+  for (Fields field(message); field.next();) {
+    if (field.number() == 9) parse_opset(field.bytes(), context);
+  }
+  std::string_view domain, name, overload;
+  FunctionProto function;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: name = field.bytes(); break;
+      case 4: function.body.inputs.emplace_back().name = field.bytes(); break;
+      case 5: function.body.outputs.emplace_back().name = field.bytes(); break;
+      case 7: function.body.nodes.push_back(parse_node(field.bytes(), context, 0)); break;
+      case 10: domain = domain_of(field); break;
+      case 11: function.defaults.push_back(parse_attribute(field.bytes(), context, 0)); break;
+      case 13: overload = field.bytes(); break;
+      default: break;
+    }
+  }
+  model.functions.emplace(FunctionName{domain, name, overload}, std::move(function));
+}
+
 /// Writers put the fields in order, so a model opens with ir_version, or failing that with another of its own.
 bool opens_like_a_model(std::string_view bytes) {
   return std::string_view("\x08\x12\x1a\x22\x28\x32\x3a\x42\x72").find(bytes[0]) != std::string_view::npos;
@@ -166,14 +203,17 @@ ModelProto parse_model(std::string_view bytes, TensorReader& tensors) {
 
   ModelProto model;
   std::optional<std::string_view> graph;
+  std::vector<std::string_view> functions;
   Context context{tensors};
   for (Fields field(bytes, Fields::Extent::File); field.next();) {
     if (field.number() == 7) graph = field.bytes();
     if (field.number() == 8) parse_opset(field.bytes(), context);
+    if (field.number() == 25) functions.push_back(field.bytes());
   }
   if (!graph) fail<ModelError>("the file is cut off, or is not an ONNX model: it has no graph");
   if (context.opsets.empty()) fail<ModelError>("the file is cut off: it ends without naming an operator set");
   model.graph = parse_graph(*graph, context, 0);
+  for (const std::string_view function : functions) parse_function(function, context, model);
   return model;
 }
 

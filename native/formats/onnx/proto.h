@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "formats/onnx/tensors.h"
@@ -13,7 +15,7 @@
 
 namespace hotgraph::onnx {
 
-/// How deep graphs may lie inside one another.
+/// How deep graphs and calls of functions may lie inside one another.
 inline constexpr int kMaxNesting = 64;
 
 struct GraphProto;
@@ -22,6 +24,7 @@ struct AttributeProto {
   enum Type : uint8_t { Float = 1, Int = 2, String = 3, Tensor = 4, Graph = 5, Floats = 6, Ints = 7, Strings = 8 };
 
   std::string_view name;
+  std::string_view reference;  ///< In a function: the call's attribute that stands in for this one.
   int64_t type = 0;
   float real = 0;
   int64_t integer = 0;
@@ -35,11 +38,12 @@ struct AttributeProto {
 
 /// Its getters throw ModelError for an attribute of another type, or for a missing one that has no fallback.
 struct NodeProto {
-  std::string_view name, op_type;
+  std::string_view name, op_type, overload;
   std::string_view domain;  ///< Empty for the standard operators.
   int64_t opset = 0;        ///< The version of its domain, or 0 if none is imported.
   std::vector<std::string_view> inputs, outputs;
   std::vector<AttributeProto> attributes;
+  const NodeProto* caller = nullptr;  ///< Set for a node of a function that has been expanded.
 
   bool has(std::string_view attribute) const;
   bool has_input(size_t index) const { return index < inputs.size() && !inputs[index].empty(); }
@@ -56,7 +60,7 @@ struct NodeProto {
   const TensorProto& tensor(std::string_view attribute) const;
   const GraphProto& graph(std::string_view attribute) const;
 
-  /// Its name, or else one made from its first output. Fit to print, and never empty.
+  /// Its name, or else one made from its first output, after its callers'. Fit to print, and never empty.
   std::string label() const;
   /// "node 'encoder/add' (Add)"
   std::string describe() const;
@@ -66,6 +70,7 @@ struct ValueInfoProto {
   std::string_view name;
   std::optional<DType> dtype;
   std::optional<std::vector<Dimension>> shape;
+  bool is_sequence = false, is_optional = false;
   std::string lacking;  ///< Set if the declared type is one that hotgraph does not have.
 };
 
@@ -75,8 +80,17 @@ struct GraphProto {
   std::vector<ValueInfoProto> inputs, outputs;
 };
 
+struct FunctionProto {
+  GraphProto body;  ///< Its inputs and outputs have only names.
+  std::vector<AttributeProto> defaults;
+};
+
+/// A function's domain, name and overload.
+using FunctionName = std::tuple<std::string_view, std::string_view, std::string_view>;
+
 struct ModelProto {
   GraphProto graph;
+  std::map<FunctionName, FunctionProto> functions;
 };
 
 /// Throws a ModelError that says what the bytes are, if they are not a whole ONNX model.

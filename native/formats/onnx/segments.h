@@ -11,7 +11,8 @@ namespace hotgraph::onnx {
 /// Model::program() for a flat graph, which must outlive the result.
 ///
 /// A step that needs the elements of a value that only a run can give goes into the segment after that value's. Every
-/// other step goes into the earliest segment that has its inputs, so independent reads share one wait.
+/// other step goes into the earliest segment that has its inputs, so independent reads share one wait. The body of a
+/// loop is cut in the same way.
 Program cut_into_segments(const FlatGraph& flat, std::span<const int> results, const std::vector<bool>& fed);
 
 }  // namespace hotgraph::onnx

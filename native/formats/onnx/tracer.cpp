@@ -86,7 +86,7 @@ class Tracer::Pass {
       results_[0] = step.row->lower(builder_, Call(node, builder_, arguments_, weights, results_));
       for (size_t i = 0; i < results_.size(); ++i) {
         if (step.outputs[i] == kNone) continue;
-        if (!results_[i] && step.row != &kBranch) fail<ModelError>("it has no output ", i);
+        if (!results_[i] && !step.row->gives_null) fail<ModelError>("it has no output ", i);
         values_[step.outputs[i]] = results_[i];
       }
     } catch (const Error&) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -28,11 +29,17 @@ struct SessionOptions {
   bool allow_host = false;
 };
 
-/// An input's value: host memory, or a tensor of the session's runtime.
+/// An input's value: host memory, a tensor of the session's runtime, or a sequence of those.
 struct Feed {
+  using Sequence = std::vector<std::variant<TensorView, GpuTensor>>;
+
   std::string name;
-  std::variant<TensorView, GpuTensor> value;
+  std::variant<TensorView, GpuTensor, Sequence> value;
 };
+
+/// One result of any kind: a sequence's tensors, a list of just one for a tensor, and no list for an empty optional.
+template <class Tensor>
+using ResultList = std::optional<std::vector<Tensor>>;
 
 /// A row-major result in host memory, which `owner` keeps alive.
 struct HostArray {
@@ -80,6 +87,10 @@ class HOTGRAPH_API GraphSession {
  public:
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// Whether this input or output is a sequence. Its TensorInfo then describes the tensors in it.
+  bool is_sequence(const std::string& name) const;
+  /// Whether it may be empty. Such an input is empty if it is not fed.
+  bool is_optional(const std::string& name) const;
   /// How often the file uses each operator.
   const std::map<std::string, int>& operators() const;
   DeviceRuntime runtime() const;
@@ -88,7 +99,12 @@ class HOTGRAPH_API GraphSession {
   std::vector<HostArray> run(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
   /// Queues a run and gives its results on the device. A fault surfaces at the next wait.
   std::vector<GpuTensor> enqueue(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
-  /// Plans for these inputs and runs once.
+  /// run() and enqueue() for outputs that may be sequences or empty.
+  std::vector<ResultList<HostArray>> run_lists(std::span<const Feed> feeds,
+                                               std::span<const std::string> outputs = {}) const;
+  std::vector<ResultList<GpuTensor>> enqueue_lists(std::span<const Feed> feeds,
+                                                   std::span<const std::string> outputs = {}) const;
+  /// Plans for these inputs and runs once. The inputs and outputs must be tensors.
   BoundRun bind(std::span<const Feed> feeds, std::span<const std::string> outputs = {}) const;
 
   /// The plans for these input shapes. With none, they are those of the last run. An input left out has its

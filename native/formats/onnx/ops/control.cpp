@@ -1,4 +1,5 @@
 #include "formats/onnx/ops/common.h"
+#include "formats/onnx/steps.h"
 
 namespace hotgraph::onnx {
 namespace {
@@ -10,8 +11,7 @@ Value branch(Builder& b, const Call& c) {
   return taken ? token : nullptr;
 }
 
-Value leave(Builder&, const Call& c) { return c[0]; }
-Value merge(Builder&, const Call& c) { return c.optional(0) ? c[0] : c[1]; }
+Value first_present(Builder&, const Call& c) { return c.optional(0) ? c[0] : c.optional(1); }
 
 /// A running count gives each hit its slot. The misses fill the slots after those, so no slot is written twice.
 Value locate(Builder& b, const Call& c) {
@@ -31,12 +31,20 @@ Value locate(Builder& b, const Call& c) {
 
 Value trim(Builder& b, const Call& c) { return b.slice(c[0], 0, 0, c.scalar(1).integer); }
 
+constexpr Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
+
+constexpr Operator chooser(std::string_view name) {
+  return {.name = name, .lower = first_present, .gives_null = true, .action = Action::Kind::Choose};
+}
+
 }  // namespace
 
-constexpr Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}};
-constexpr Operator kLeave{.name = "leave", .lower = leave};
-constexpr Operator kMerge{.name = "merge", .lower = merge, .inputs = {2}};
-constexpr Operator kLocate{.name = "locate", .lower = locate, .most_outputs = 2};
-constexpr Operator kTrim{.name = "trim", .lower = trim, .inputs = {2}, .by_value = {1}};
+constexpr Operator kForward = chooser("forward");
+constexpr Operator kBranch{.name = "branch", .lower = branch, .most_outputs = 2, .by_value = {0}, .gives_null = true};
+constexpr Operator kLeave = chooser("leave");
+constexpr Operator kMerge = chooser("merge");
+constexpr Operator kLoopStart{.name = "loop start", .action = Action::Kind::Loop};
+constexpr Operator kLoopEnd{.name = "loop end", .action = Action::Kind::Loop};
+constexpr Operator kPositions{.name = "positions", .lower = trim, .by_value = {1}, .prelude = &kLocate};
 
 }  // namespace hotgraph::onnx
