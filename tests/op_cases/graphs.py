@@ -105,3 +105,25 @@ for past in (0, 3):
         {"old": normal(1, 2, past, 4), "new": normal(1, 2, 1, 4)},
         outputs="y cache",
     )
+
+# Steps on shapes that differ from an earlier one only in an attribute, a constant, or the sign of a zero.
+graph(
+    "shape-arithmetic-that-nearly-repeats",
+    [
+        node("Shape", "x", "whole"),
+        node("Shape", "x", "tail", start=1),
+        node("Neg", "x", "other"),
+        node("Shape", "other", "again"),
+        node("Gather", "whole first", "a"),
+        node("Gather", "again second", "b"),
+        node("Gather", "tail first", "c"),
+        node("Concat", "a b c again", "y", axis=0),
+        node("ConstantOfShape", "a", "plus", value=np.array([0.0], np.float32)),
+        node("ConstantOfShape", "a", "minus", value=np.array([-0.0], np.float32)),
+        node("Concat", "plus minus", "zeros", axis=0),
+        node("Reciprocal", "zeros", "z"),
+    ],
+    lambda *_: (np.array([2, 3, 3, 2, 3]), np.repeat([np.inf, -np.inf], 2)),
+    {"x": normal(2, 3), "first": [0], "second": [1]},
+    outputs="y z",
+)

@@ -1,6 +1,7 @@
 #include "formats/onnx/tracer.h"
 
 #include "formats/context.h"
+#include "formats/onnx/repeats.h"
 
 namespace hotgraph::onnx {
 
@@ -8,7 +9,7 @@ namespace hotgraph::onnx {
 class Tracer::Pass {
  public:
   Pass(const Tracer& tracer, Builder& builder)
-      : tracer_(tracer), flat_(tracer.flat_), builder_(builder), values_(flat_.values.size()) {}
+      : tracer_(tracer), flat_(tracer.flat_), builder_(builder), repeats_(builder), values_(flat_.values.size()) {}
 
   std::vector<Value> run(const Schedule& schedule, std::span<const Value> inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) values_[schedule.inputs[i]] = inputs[i];
@@ -58,7 +59,7 @@ class Tracer::Pass {
     }
     if (!constant) return false;
     builder_.set_source(std::nullopt);
-    values_[value] = builder_.constant(std::move(constant));
+    values_[value] = repeats_.constant(constant);
     return true;
   }
 
@@ -83,7 +84,8 @@ class Tracer::Pass {
     const NodeProto& node = *flat_.sources[step.source];
     builder_.set_source(step.source);
     try {
-      results_[0] = step.row->lower(builder_, Call(node, builder_, arguments_, weights, results_));
+      const Call call(node, builder_, arguments_, weights, results_);
+      results_[0] = blame == Blame::Model ? step.row->lower(builder_, call) : repeats_.lower(*step.row, call);
       for (size_t i = 0; i < results_.size(); ++i) {
         if (step.outputs[i] == kNone) continue;
         if (!results_[i] && !step.row->gives_null) fail<ModelError>("it has no output ", i);
@@ -98,6 +100,7 @@ class Tracer::Pass {
   const Tracer& tracer_;
   const FlatGraph& flat_;
   Builder& builder_;
+  Repeats repeats_;
   std::vector<Value> values_;
   // Kept between steps for their capacity.
   std::vector<Value> arguments_, results_;
