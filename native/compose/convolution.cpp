@@ -6,16 +6,18 @@
 namespace hotgraph::compose {
 namespace {
 
-/// From [N, O * phases, positions...] to [N, O, positions * phases...].
-Value interleave_phases(Builder& b, Value y, const Dims& phases) {
+/// From [N, groups * phases * O, positions...] to [N, groups * O, positions * phases...]. With one group and one
+/// spatial axis, that is only a view of channels-last memory.
+Value interleave_phases(Builder& b, Value y, const Dims& phases, int64_t groups) {
   const int rank = phases.size();
   Shape shape{y->shape[0], y->shape[1] / element_count(phases)};
-  y = b.reshape(y, shape + phases + y->shape.sub(2, 2 + rank));
-  Dims order{0, 1};
+  const Shape positions = y->shape.sub(2, 2 + rank);
+  Dims order{0, 1, 2 + rank};
   for (int axis = 0; axis < rank; ++axis) {
-    order = order + Dims{2 + rank + axis, 2 + axis};
-    shape.push_back(y->shape[2 + rank + axis] * phases[axis]);
+    order = order + Dims{3 + rank + axis, 2 + axis};
+    shape.push_back(positions[axis] * phases[axis]);
   }
+  y = b.reshape(y, Shape{shape[0], groups} + phases + Shape{shape[1] / groups} + positions);
   return b.reshape(b.permute(y, order), shape);
 }
 
@@ -35,7 +37,7 @@ Value tap_positions(Builder& b, const op::Window& window, const Shape& out, int 
 
 // With stride s, output i * s + r of a transposed convolution is the sum over j of x[i - j] w[j * s + r]. So it is an
 // ordinary convolution with one filter for each phase r, whose results are then interleaved. No inserted zero is
-// multiplied. The filters are [O * phases, C / groups, taps...].
+// multiplied. The filters are [phases * O, C / groups, taps...].
 Value transposed_filters(Builder& b, Value w, const op::Window& window, int64_t groups) {
   if (w->shape[0] % groups != 0) fail<InputError>("the weight ", w->type(), " does not make ", groups, " groups");
   const int rank = window.size.size();
@@ -52,7 +54,7 @@ Value transposed_filters(Builder& b, Value w, const op::Window& window, int64_t 
   }
   w = b.reshape(w, split);
   for (const int64_t axis : tap_axes) w = flipped(b, w, static_cast<int>(axis));
-  w = b.permute(w, Dims{0, 2} + phase_axes + Dims{1} + tap_axes);
+  w = b.permute(w, Dims{0} + phase_axes + Dims{2, 1} + tap_axes);
   return b.reshape(w, Shape{extent_of(w, 0, 2 + rank), inputs} + taps);
 }
 
@@ -64,7 +66,8 @@ Value conv_transpose(Builder& b, Value x, Value filters, const op::Window& windo
   const Dims taps = filters->shape.sub(2, 2 + rank), ones = Dims::filled(rank, 1);
   Dims margins = taps;
   for (int64_t& margin : margins) --margin;
-  Value y = interleave_phases(b, b.conv(x, filters, {taps, ones, ones, margins, margins}, groups), window.strides);
+  Value y =
+      interleave_phases(b, b.conv(x, filters, {taps, ones, ones, margins, margins}, groups), window.strides, groups);
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t end = (x->shape[2 + axis] - 1) * window.strides[axis] + reach(window, axis) - window.pad_after[axis];
     y = padded(b, y, 2 + axis, -window.pad_before[axis], end - y->shape[2 + axis]);

@@ -137,22 +137,26 @@ class ProductConv final : public ConvKernel {
 
   bool pads() const { return image_ != window_.in; }
 
+  /// Threads share the elements and not the lines, since a signal is a single line.
   void pad(const float* x, float* padded) const {
-    const int64_t lines = window_.batch * image_[0] * image_[1];
     const int64_t length = image_[2] * window_.in_channels;
+    const int64_t margin = window_.pad_before[2] * window_.in_channels;
     const int64_t filled = window_.in[2] * window_.in_channels;
-    const int workers = context_.pool.workers_for(lines * length / 2);
-    context_.pool.run_ranges(lines, workers, [&](int64_t first, int64_t last, int) {
-      for (int64_t line = first; line < last; ++line) {
+    const int64_t count = window_.batch * image_[0] * image_[1] * length;
+    context_.pool.run_ranges(count, context_.pool.workers_for(count / 2), [&](int64_t first, int64_t last, int) {
+      for (int64_t line = first / length; line * length < last; ++line) {
         const int64_t image = line / (image_[0] * image_[1]);
         const int64_t d = line / image_[1] % image_[0] - window_.pad_before[0];
         const int64_t h = line % image_[1] - window_.pad_before[1];
-        float* rest = padded + line * length;
-        if (d >= 0 && d < window_.in[0] && h >= 0 && h < window_.in[1]) {
-          rest = std::fill_n(rest, window_.pad_before[2] * window_.in_channels, 0.0F);
-          rest = std::copy_n(x + ((image * window_.in[0] + d) * window_.in[1] + h) * filled, filled, rest);
+        const auto place = [&](int64_t offset) { return padded + std::clamp(line * length + offset, first, last); };
+        float* rest = place(0);
+        const int64_t inside = place(margin + filled) - place(margin);
+        if (d >= 0 && d < window_.in[0] && h >= 0 && h < window_.in[1] && inside > 0) {
+          const float* source = x + ((image * window_.in[0] + d) * window_.in[1] + h) * filled;
+          std::fill(rest, place(margin), 0.0F);
+          rest = std::copy_n(source + std::max<int64_t>(first - line * length - margin, 0), inside, place(margin));
         }
-        std::fill(rest, padded + (line + 1) * length, 0.0F);
+        std::fill(rest, place(length), 0.0F);
       }
     });
   }

@@ -88,7 +88,6 @@ Value clip(Builder& b, const Call& c) {
 
 Value cast(Builder& b, const Call& c) { return b.cast(c[0], type_attribute(c.node, "to")); }
 Value cast_like(Builder& b, const Call& c) { return b.cast(c[0], c[1]->dtype); }
-Value identity(Builder&, const Call& c) { return c[0]; }
 
 // ---- Activations
 
@@ -103,7 +102,9 @@ Value soft_relu(Builder& b, Value x) {
 }
 
 Value leaky_relu(Builder& b, const Call& c) {
-  return where_negative(b, c[0], b.mul(c[0], c.node.real("alpha", 0.01F)));
+  const float slope = c.node.real("alpha", 0.01F);
+  Value leak = b.mul(c[0], slope);
+  return slope > 0 && slope <= 1 ? b.map(ScalarOp::Max, {c[0], leak}) : where_negative(b, c[0], leak);
 }
 
 Value parametric_relu(Builder& b, const Call& c) { return where_negative(b, c[0], b.mul(c[0], c[1])); }
@@ -226,7 +227,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
     {.name = "Cast", .lower = cast, .lacking = lacking_in_cast},
     {.name = "CastLike", .lower = cast_like, .inputs = {2}, .by_shape = {1}},
-    {"Identity", identity},
 
     {"Celu", celu},
     {"Elu", elu},
