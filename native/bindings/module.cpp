@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
 #include <cstring>
 #include <new>
 
@@ -92,10 +93,17 @@ View view_of_tensor(const GpuTensor& tensor) {
   return {{tensor.data(), tensor.dtype(), tensor.shape(), tensor.strides()}, std::make_shared<GpuTensor>(tensor)};
 }
 
+/// The caller keeps the memory alive.
+View view_of_address(uintptr_t address, DType dtype, std::vector<int64_t> shape) {
+  return {{std::bit_cast<void*>(address), dtype, std::move(shape), {}}, {}};
+}
+
 void define_tensors(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_static("of_array", &view_of_array)
       .def_static("of_capsule", &view_of_capsule)
+      .def_static("of_address", &view_of_address)
+      .def_prop_ro("address", [](const View& self) { return std::bit_cast<uintptr_t>(self.tensor.data); })
       .def_ro("read_only", &View::read_only)
       .def("numpy", &to_numpy)
       .def("capsule", &to_capsule);
