@@ -14,7 +14,7 @@ namespace {
 
 /// The tables of all the lengths up to this are small together, so they may be weights whatever the shapes do.
 constexpr int64_t kLongestFactor = 64;
-/// Up to this, one product was measured to be faster on the CPU than two and the transposes round them.
+/// At about this length, one product was measured to take the CPU as long as two and the transposes round them.
 constexpr int64_t kLongestProduct = 512;
 
 class Transformer {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,9 @@ class BackendRep(base.BackendRep):
 
     def __init__(self, session: GraphSession) -> None:
         self.session = session
-        self._results = base.namedtupledict("Outputs", [info.name for info in session.outputs])
+        self._results: Callable[..., tuple[Any, ...]] = base.namedtupledict(
+            "Outputs", [info.name for info in session.outputs]
+        )
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs in order, by name, or as one array. The outputs can be indexed by position and by name."""

@@ -129,6 +129,16 @@ void Flattener::add_sequence_map(const NodeProto& node, const Scope& scope, cons
        }));
 }
 
+void Flattener::add_flex_attention(const NodeProto& node, const Scope& scope, const Step& step) {
+  check_arity(node, {3}, 1);
+  const auto modified = [&](std::string_view name, const Values& x) {
+    return node.has(name) ? add_graph(graph_with(node, name, 1, {1}), &scope, step, x) : x;
+  };
+  const Values scores = modified("score_mod", emit(step, kFlexScores, {step.inputs[0], step.inputs[1]}));
+  const Values weights = modified("prob_mod", emit(step, kFlexWeights, scores));
+  give(step, emit(step, kFlexResult, {weights[0], step.inputs[2], step.inputs[0]}));
+}
+
 Values Flattener::repeat(const Site& site, Values inputs, size_t items, const Turn& turn) {
   constexpr bool kTrue = true;
   if (inputs[1] == kNone) inputs[1] = new_value(resident_weight(HostTensor::copy_of({DType::Bool, {}}, &kTrue, {})));

@@ -1,5 +1,6 @@
 #include "formats/context.h"
 #include "formats/onnx/flattener.h"
+#include "formats/onnx/newer_opsets.h"
 
 namespace hotgraph::onnx {
 namespace {
@@ -168,11 +169,13 @@ void Flattener::add_node(const NodeProto& node, const Scope& scope) {
   if (standard && node.opset < kOldestOpset) {
     return refuse(node, scope, cat("opset ", node.opset, ", which is older than ", kOldestOpset));
   }
+  if (const std::string lacking = lacking_in_newer_opset(node); !lacking.empty()) return refuse(node, scope, lacking);
   if (standard && node.op_type == "Constant") return add_constant(node, scope, step);
   if (standard && node.op_type == "If") return add_if(node, scope, step);
   if (standard && node.op_type == "Loop") return add_loop(node, scope, step);
   if (standard && node.op_type == "Scan") return add_scan(node, scope, step);
   if (standard && node.op_type == "SequenceMap") return add_sequence_map(node, scope, step);
+  if (node.domain == "ai.onnx.preview" && node.op_type == "FlexAttention") return add_flex_attention(node, scope, step);
   step.row = standard && node.op_type == "Identity" ? &kForward : find_operator(node.domain, node.op_type);
   if (!step.row) return refuse(node, scope, {});
   if (const std::string lacking = step.row->lacking ? step.row->lacking(node) : ""; !lacking.empty()) {

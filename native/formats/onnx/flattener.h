@@ -53,6 +53,7 @@ class Flattener {
   void add_loop(const NodeProto& node, const Scope& scope, const Step& step);
   void add_scan(const NodeProto& node, const Scope& scope, const Step& step);
   void add_sequence_map(const NodeProto& node, const Scope& scope, const Step& step);
+  void add_flex_attention(const NodeProto& node, const Scope& scope, const Step& step);
 
   /// The axis along which a tensor is taken apart or put together, and in which direction.
   struct Course {

@@ -76,6 +76,9 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
     add("", recurrent_operators());
     add("", random_operators());
     add("", quantized_operators());
+    add("", ngram_operators());
+    add("ai.onnx.ml", feature_operators());
+    add("ai.onnx.ml", tree_operators());
     add("com.microsoft", microsoft_operators());
     return domains;
   }();

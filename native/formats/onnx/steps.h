@@ -29,6 +29,10 @@ extern const Operator kLoopEnd;
 extern const Operator kRows;
 /// (what kPack gives, course, the result for an empty sequence) is the reverse.
 extern const Operator kStack;
+
+/// FlexAttention between its graphs: (q, k) gives the scores, (scores) the weights, and (weights, v, q) the result.
+extern const Operator kFlexScores, kFlexWeights, kFlexResult;
+
 /// The actions of these names.
 extern const Operator kNewSequence, kInsert, kLength, kEach, kPack;
 

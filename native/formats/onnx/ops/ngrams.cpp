@@ -36,12 +36,12 @@ Value tf_idf_vectorizer(Builder& b, const Call& c) {
     counts.push_back(sum);
   }
   Value found = b.concat(std::move(counts), 1);
+  const std::string_view mode = c.node.text("mode");
+  if (mode == "IDF") found = b.map(ScalarOp::Min, found, 1);
+  if (mode != "TF" && !c.node.reals("weights").empty()) found = b.mul(found, vector_of(b, c.node.reals("weights")));
   const Shape shape{x->shape[0], bounded(std::ranges::max(columns), 0, "ngram_indexes") + 1};
   Value y = b.scatter(filled(b, 0, DType::F32, shape), b.broadcast(vector_of(b, columns), found->shape), found, 1,
                       op::Scatter::Kind::Add);
-  const std::string_view mode = c.node.text("mode");
-  if (mode == "IDF") y = b.map(ScalarOp::Min, y, 1);
-  if (mode != "TF" && !c.node.reals("weights").empty()) y = b.mul(y, vector_of(b, c.node.reals("weights")));
   return c[0]->rank() == 1 ? b.reshape(y, {shape[1]}) : y;
 }
 

@@ -110,6 +110,7 @@ Value local_response_normalization(Builder& b, const Call& c) {
   Value x = widened(b, c[0]);
   require_rank(x, 2);
   const int64_t size = bounded(c.node.integer("size"), 1, "size");
+  if (x->count() == 0) return c[0];
   Value squares = b.reshape(b.mul(x, x), {x->shape[0], 1, x->shape[1], extent_of(x, 2, x->rank())});
   const op::Window window{{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};
   Value mean = b.reshape(b.pool(squares, {op::Pool::Kind::Average, window, false, true}), x->shape);
@@ -117,9 +118,17 @@ Value local_response_normalization(Builder& b, const Call& c) {
   return b.cast(b.div(x, b.map(ScalarOp::Pow, base, c.node.real("beta", 0.75F))), c[0]->dtype);
 }
 
+std::string lacking_in_simplified(const NodeProto& node) { return node.has_output(1) ? "the inv_std_var output" : ""; }
+
 constexpr auto kOperators = std::to_array<Operator>({
     {.name = "LayerNormalization", .lower = layer_normalization, .inputs = {2, 3}, .most_outputs = 3},
     {"RMSNormalization", rms_normalization, {2}},
+    // ONNX Runtime's name for it, which files have in the standard domain.
+    {.name = "SimplifiedLayerNormalization",
+     .lower = rms_normalization,
+     .inputs = {2},
+     .most_outputs = 2,
+     .lacking = lacking_in_simplified},
     {"BatchNormalization", batch_normalization, {5}, 5},
     {"InstanceNormalization", instance_normalization, {3}},
     {"GroupNormalization", group_normalization, {3}},

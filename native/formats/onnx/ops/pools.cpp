@@ -52,7 +52,8 @@ Value max_pool(Builder& b, const Call& c) {
 Value max_unpool(Builder& b, const Call& c) {
   Value x = c[0];
   if (c[1]->shape != x->shape) fail<InputError>("the indices ", c[1]->type(), " do not fit ", x->type());
-  const op::Window window = pool_over(x, c.node, op::Pool::Kind::Max).window;
+  require_rank(x, 2);
+  const op::Window window = written_window(c.node, list_of(c.node, "kernel_shape", x->rank() - 2, 1));
   Shape shape = x->shape;
   for (int axis = 0; axis < window.size.size(); ++axis) {
     const int64_t steps = bounded(shape[2 + axis], 0, "a spatial size") - 1;
@@ -145,7 +146,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {.name = "MaxPool", .lower = max_pool, .most_outputs = 2, .lacking = lacking_in_window},
     {.name = "AveragePool", .lower = average_pool, .lacking = lacking_in_window},
     {.name = "LpPool", .lower = lp_pool, .lacking = lacking_in_window},
-    {.name = "MaxUnpool", .lower = max_unpool, .inputs = {2, 3}, .by_value = {2}, .lacking = lacking_in_window},
+    {.name = "MaxUnpool", .lower = max_unpool, .inputs = {2, 3}, .by_value = {2}},
     {"GlobalAveragePool", global_pool<Reduction::Mean>},
     {"GlobalMaxPool", global_pool<Reduction::Max>},
     {"GlobalLpPool", global_lp_pool},
