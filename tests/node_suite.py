@@ -24,6 +24,23 @@ from hotgraph import backend
 
 CACHE = Path(__file__).parents[1] / "build" / f"node-tests-onnx-{onnx.__version__}-numpy-{np.__version__}.pickle"
 
+# A test may be refused only for these, for an opset before 7, or for an input or output of another type.
+REFUSED_OPERATORS = {"Adagrad", "Adam", "Momentum", "ImageDecoder"}
+REFUSED_FORMS = {"test_dequantizepacked_mxfp4"}
+REFUSED_OPERATORS |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv"}
+REFUSED_OPERATORS |= {"ConvInteger", "MatMulInteger"}
+ELEMENT_TYPES = {
+    onnx.TensorProto.DataType.Value(name)
+    for name in (
+        "BOOL",
+        "FLOAT16",
+        "BFLOAT16",
+        "FLOAT",
+        "DOUBLE",
+        *(f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)),
+    )
+}
+
 
 @functools.cache
 def cases():
@@ -40,7 +57,7 @@ def cases():
     return generated
 
 
-def _values(items):
+def values_of(items):
     return [onnx.numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item for item in items]
 
 
@@ -63,7 +80,7 @@ def outcome(case, device):
         prepared = backend.prepare(case.model, device)
         with prepared.session:
             for inputs, wanted in case.data_sets:
-                _compare(_values(wanted), prepared.run(_values(inputs)), case)
+                _compare(values_of(wanted), prepared.run(values_of(inputs)), case)
     except hg.UnsupportedError as error:
         return "refused", " ".join(str(error).split())
     except AssertionError as error:

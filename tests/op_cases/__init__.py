@@ -1,6 +1,7 @@
 """The table of operator cases. Each has a float64 reference that shares no code with hotgraph."""
 
 from . import (
+    assorted,
     attention,
     attention_forms,
     elementwise,
@@ -10,6 +11,7 @@ from . import (
     products,
     recurrent,
     reductions,
+    regions,
     resize,
     shapes,
     signals,
@@ -20,6 +22,7 @@ from .table import CASES
 
 __all__ = [
     "CASES",
+    "assorted",
     "attention",
     "attention_forms",
     "elementwise",
@@ -29,6 +32,7 @@ __all__ = [
     "products",
     "recurrent",
     "reductions",
+    "regions",
     "resize",
     "shapes",
     "signals",

@@ -3,10 +3,13 @@
 from functools import partial
 
 import numpy as np
+from onnx import helper
+
+from support import node
 
 from .attention import hide, join_heads, operands, split_heads
 from .formulas import sigmoid, softmax
-from .table import OTHER_FLOATS, booleans, fed, label, normal, single, uniform, weight
+from .table import OTHER_FLOATS, booleans, fed, graph, label, normal, single, uniform, weight
 
 
 def attention(q, k, v, mask=None, lengths=None, *, softcap=0, is_causal=0, shown=None, **window):
@@ -66,6 +69,29 @@ single(
     {"softcap": 0.5},
     outputs="y _ _ scores",
     opset=24,
+)
+
+
+def modifier(only):
+    names = [helper.make_empty_tensor_value_info(name) for name in (only.input[0], only.output[0])]
+    return helper.make_graph([only], "modifier", names[:1], names[1:])
+
+
+graph(
+    "FlexAttention-with-graphs-that-read-the-outer-scope",
+    [
+        node(
+            "FlexAttention",
+            "q k v",
+            "y",
+            domain="ai.onnx.preview",
+            score_mod=modifier(node("Add", "scores bias", "biased")),
+            prob_mod=modifier(node("Mul", "shares gain", "scaled")),
+        )
+    ],
+    lambda q, k, v, bias, gain: attention(q, k, v * gain[:, None], bias),
+    {**operands(2, 6, 7, 19, 10, 5, 2), "bias": normal(6, 7, 19), "gain": weight(19)},
+    file_types=[np.float64],
 )
 
 
