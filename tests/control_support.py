@@ -17,7 +17,7 @@ def declare(text):
     element, bracket, sizes = kind.rstrip("*?").partition("[")
     shape = [int(size) if size.isdigit() else size for size in sizes[:-1].split(",") if size] if bracket else None
     declared = helper.make_tensor_type_proto(TensorProto.DataType.Value(element.upper()), shape)
-    if "*" in kind:
+    if kind.rstrip("?").endswith("*"):
         declared = helper.make_sequence_type_proto(declared)
     return helper.make_value_info(name, helper.make_optional_type_proto(declared) if "?" in kind else declared)
 
@@ -42,12 +42,12 @@ def assert_same(got, want, tolerance=1e-6):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
 
 
-def assert_agrees(model, runtime, *cases, tolerance=1e-6):
+def assert_agrees(model, runtime, *cases, tolerance=1e-6, **options):
     """Runs each set of feeds often enough to cover a replay, and gives the session."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    peer = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    session = load_checked(model, runtime)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 3
+    peer = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+    session = load_checked(model, runtime, **options)
     for feeds in cases:
         expected = peer.run(None, feeds)
         for _ in range(3):

@@ -76,7 +76,7 @@ def test_a_function_has_its_own_opset(runtime):
 def test_a_node_is_named_after_its_call(runtime):
     lacking = function("F", "x", [node("Frobnicate", "x", "y", name="inner")], "y")
     calls = [helper.make_node("F", ["x"], ["y"], name="block", domain="local")]
-    with pytest.raises(hg.UnsupportedError, match="Frobnicate.*node 'block/inner'"):
+    with pytest.raises(hg.UnsupportedError, match=r"Frobnicate.*node 'block/inner'"):
         load_checked(calling(calls, "y", lacking), runtime)
 
 

@@ -90,6 +90,34 @@ def test_a_counter_that_decides_a_shape(runtime):
     assert_agrees(model_of(main), runtime, {"x": X})
 
 
+@pytest.mark.parametrize(
+    ("reach", "steps"), [([3, 9], [1, 1]), ([-5, -(2**62)], [-2, -1]), ([2**62, 1], [4, 2**63 - 1])]
+)
+def test_a_slice_that_moves(runtime, reach, steps):
+    """Its start goes from before the first element to past the last."""
+    nodes = [
+        node("Sub", "i offsets", "starts"),
+        node("Add", "starts reach", "ends"),
+        node("Slice", "x starts ends axes steps", "window"),
+        node("SequenceInsert", "list window", "next"),
+        node("Identity", "go", "again"),
+    ]
+    constants = {"offsets": [8, 6], "reach": reach, "axes": [-1, 0], "steps": steps}
+    body = graph(f"{TURN} list:float*", nodes, "again:bool[] next:float*", **constants)
+    loop = node("Loop", "n yes none", "y", body=body)
+    main = graph("x:float[4,6]", [node("SequenceEmpty", "", "none"), loop], "y:float*", n=17, yes=YES)
+    assert_agrees(model_of(main), runtime, {"x": X})
+
+
+def test_a_slice_that_moves_is_keyed_by_its_size(own_runtime):
+    nodes = [node("Add", "i zero", "start"), node("Add", "start two", "end"), node("Slice", "x start end", "pair")]
+    loop = node("Loop", "n _", "y", body=graph(TURN, nodes, "go pair", zero=[0], two=[2]))
+    session = load_checked(model_of(graph("x:float[300]", [loop], "y:float", n=299)), own_runtime)
+    x = np.arange(300, dtype=np.float32)
+    assert_same(session.run({"x": x})["y"], np.stack([x[:-1], x[1:]], axis=1))
+    assert own_runtime.stats()["plans_compiled"] == 4
+
+
 def test_loops_and_branches_nest(runtime):
     """The inner loop reads both counters and the model's input, lies in a branch, and holds a NonZero."""
     inner_nodes = [

@@ -126,6 +126,19 @@ def test_a_list_that_a_loop_fills_in_a_branch(runtime):
         session.run({"x": X, "bound": 99})
 
 
+@pytest.mark.parametrize("end", [0, -1])
+def test_a_queue_and_a_stack(runtime, end):
+    nodes = [
+        node("Cast", "i", "item", to=1),
+        node("SequenceErase", "list end", "shorter"),
+        node("SequenceInsert", "shorter item", "next"),
+        node("Identity", "go", "again"),
+    ]
+    body = graph("i:int64[] go:bool[] list:float*", nodes, "again:bool[] next:float*", end=end)
+    main = graph("xs:float*", [node("Loop", "n yes xs", "y", body=body)], "y:float* xs:float*", n=9, yes=YES)
+    assert_agrees(model_of(main), runtime, {"xs": list(X[0])})
+
+
 def test_sequence_map(runtime):
     nodes = [node("Mul", "a b", "ab"), node("Add", "ab c", "sum"), node("Shape", "a", "shape")]
     body = graph("a:float b:float c:float", nodes, "sum:float shape:int64")

@@ -35,16 +35,24 @@ size_t Sequence::index_of(int64_t position, size_t end) const {
 
 Sequence Sequence::inserted(const Data& item, std::optional<int64_t> position) const {
   const size_t index = position ? index_of(*position, size_ + 1) : size_;
-  if (size_ > 0) require_same_elements(list_->front(), item);
-  Sequence longer = index == list_->size() ? *this : Sequence({items().begin(), items().end()});
-  longer.list_->insert(longer.list_->begin() + static_cast<ptrdiff_t>(index), item);
+  if (size_ > 0) require_same_elements(at(0), item);
+  Sequence longer = first_ + index == list_->size() ? *this : Sequence({items().begin(), items().end()});
+  longer.list_->insert(longer.list_->begin() + static_cast<ptrdiff_t>(longer.first_ + index), item);
   ++longer.size_;
   return longer;
 }
 
 Sequence Sequence::erased(int64_t position) const {
+  const size_t index = index_of(position, size_);
+  // A shared list keeps the tensors that were taken off, so it is left once they are half of it.
+  if ((index == 0 || index + 1 == size_) && 2 * (size_ - 1) > list_->size()) {
+    Sequence shorter = *this;
+    shorter.first_ += index == 0 ? 1 : 0;
+    --shorter.size_;
+    return shorter;
+  }
   std::vector<Data> rest(items().begin(), items().end());
-  rest.erase(rest.begin() + static_cast<ptrdiff_t>(index_of(position, size_)));
+  rest.erase(rest.begin() + static_cast<ptrdiff_t>(index));
   return Sequence(std::move(rest));
 }
 

@@ -6,15 +6,16 @@
 
 namespace hotgraph::detail {
 
-/// A list of tensors of one element type that never changes. Copies share the list, and so does a sequence with the one
-/// that it was appended to, which keeps a loop that appends linear. One thread at a time may use those that share.
+/// A list of tensors of one element type that never changes. Copies share the list, and so do sequences that differ by
+/// an item appended or taken off an end, which keeps loops that do that linear. One thread at a time may use those that
+/// share.
 ///
 /// Positions may count from the end, and throw InputError if they are out of range.
 class Sequence {
  public:
   explicit Sequence(std::vector<Data> items = {});
 
-  std::span<const Data> items() const { return std::span(*list_).first(size_); }
+  std::span<const Data> items() const { return std::span(*list_).subspan(first_, size_); }
   const Data& at(int64_t position) const { return items()[index_of(position, size_)]; }
   Sequence inserted(const Data& item, std::optional<int64_t> position) const;
   Sequence erased(int64_t position) const;
@@ -28,7 +29,7 @@ class Sequence {
   size_t index_of(int64_t position, size_t end) const;
 
   std::shared_ptr<std::vector<Data>> list_;
-  size_t size_;
+  size_t first_ = 0, size_;
 };
 
 }  // namespace hotgraph::detail

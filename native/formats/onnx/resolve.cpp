@@ -1,8 +1,10 @@
 // What can be done only once all of a model's steps are there, since a file may list its nodes in any order.
 
 #include <numeric>
+#include <unordered_set>
 
 #include "formats/onnx/flattener.h"
+#include "formats/onnx/ops/moving_slice.h"
 
 namespace hotgraph::onnx {
 namespace {
@@ -70,6 +72,43 @@ void follow_sequences(FlatGraph& flat, Step& step) {
   }
 }
 
+/// Adds sorted steps to a graph.
+class Appender {
+ public:
+  explicit Appender(FlatGraph& flat) : flat_(flat) {}
+
+  void add(Step step) {
+    if (step.row == slice_ && step.inputs.size() > 2 && moving_.contains(step.inputs[1])) {
+      const int firsts = static_cast<int>(flat_.values.size()), counts = firsts + 1;
+      flat_.values.resize(counts + 1);
+      add({step, &kSliceBounds, step.inputs, {firsts, counts}});
+      step.row = &kMovingSlice;
+      step.inputs[1] = firsts;
+      step.inputs[2] = counts;
+    }
+    follow_sequences(flat_, step);
+    const bool moves = step.row == &kLoopStart || (step.loop != kNone && reads_moving(step));
+    for (const int output : step.outputs) {
+      if (output == kNone) continue;
+      flat_.values[output].producer = static_cast<int>(flat_.steps.size());
+      if (moves) moving_.insert(output);
+    }
+    flat_.steps.push_back(std::move(step));
+  }
+
+ private:
+  bool reads_moving(const Step& step) const {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (!step.row->by_shape.contains(i) && moving_.contains(step.inputs[i])) return true;
+    }
+    return false;
+  }
+
+  FlatGraph& flat_;
+  const Operator* slice_ = find_operator("", "Slice");
+  std::unordered_set<int> moving_;  ///< The values that follow from the elements of a loop's counter or state.
+};
+
 }  // namespace
 
 void resolve(FlatGraph& flat) {
@@ -79,17 +118,14 @@ void resolve(FlatGraph& flat) {
 
   std::vector<Step> steps = sorted_steps(flat);
   flat.steps.clear();
+  Appender appender(flat);
   for (Step& step : steps) {
     std::ranges::for_each(step.inputs, go_to_origin);
     if (step.row == &kForward && step.inputs[0] != kNone) {
       if (step.outputs[0] != kNone) origins[step.outputs[0]] = step.inputs[0];
-      continue;
+    } else {
+      appender.add(std::move(step));
     }
-    follow_sequences(flat, step);
-    for (const int output : step.outputs) {
-      if (output != kNone) flat.values[output].producer = static_cast<int>(flat.steps.size());
-    }
-    flat.steps.push_back(std::move(step));
   }
   std::ranges::for_each(flat.outputs, go_to_origin);
 }
