@@ -20,7 +20,7 @@ std::string describe(const Node& node) {
   const auto mention = [&](size_t input, std::string_view name) {
     if (input < node.inputs.size() && node.inputs[input] != nullptr) text += cat(" +", name);
   };
-  if (node.is<op::MatMul, op::Conv>()) {
+  if (node.is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>()) {
     mention(op::kBias, "bias");
     mention(op::kResidual, "residual");
   } else if (const auto* linear = node.as<op::Linear>()) {

@@ -16,21 +16,23 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 bool is_foldable(Value x) { return is_weight(x) && x->dtype == DType::F32; }
 
-/// A copy of a MatMul or Conv, to be changed and emitted in place of its only reader.
+/// A copy of a product or a convolution, to be changed and emitted in place of its only reader.
 struct Heavy {
   Op op;
   std::vector<Value> inputs;
   int channel_axis;
 
   static std::optional<Heavy> read_by(Value reader, Value x) {
-    const bool fits = x->is<op::MatMul, op::Conv>() && x->uses == 1 && x->type() == reader->type() &&
-                      is_float(x->dtype) && x->dtype != DType::F64;
-    return fits ? std::optional(Heavy{x->op, x->inputs, x->is<op::Conv>() ? 1 : x->rank() - 1}) : std::nullopt;
+    const bool fits = x->is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>() && x->uses == 1 &&
+                      x->type() == reader->type() && is_float(x->dtype) && x->dtype != DType::F64;
+    return fits ? std::optional(Heavy{x->op, x->inputs, is_convolution(*x) ? 1 : x->rank() - 1}) : std::nullopt;
   }
 
   op::Epilogue& epilogue() {
-    auto* conv = std::get_if<op::Conv>(&op);
-    return conv != nullptr ? conv->epilogue : std::get<op::MatMul>(op).epilogue;
+    if (auto* conv = std::get_if<op::Conv>(&op)) return conv->epilogue;
+    if (auto* product = std::get_if<op::IntegerProduct>(&op)) return product->epilogue;
+    if (auto* product = std::get_if<op::BlockProduct>(&op)) return product->epilogue;
+    return std::get<op::MatMul>(op).epilogue;
   }
   Value& bias() { return inputs[op::kBias]; }
   bool has_residual() const { return inputs[op::kResidual] != nullptr; }

@@ -84,10 +84,12 @@ class LayoutChooser {
     Dims order = Dims::axes(node.rank());
     if (node.is<op::Map, op::Concat>()) {
       order = natural_order(node);
-    } else if (node.is<op::Conv, op::Pool, op::RegionPool>()) {
+    } else if (node.is<op::Pool, op::RegionPool>() || is_convolution(node)) {
       order = channels_last(node.rank());
       require(node.inputs[op::kData], order);
-      for (size_t i = 1; node.is<op::RegionPool>() && i < node.inputs.size(); ++i) require_row_major(node.inputs[i]);
+      for (size_t i = 1; !node.is<op::Conv>() && i < node.inputs.size(); ++i) {
+        if (i != op::kResidual) require_row_major(node.inputs[i]);
+      }
     } else if (node.is<op::MatMul>()) {
       Value& a = node.inputs[op::kData];
       const Shape rows{a->count() / a->shape[-1], a->shape[-1]};
@@ -105,7 +107,7 @@ class LayoutChooser {
     } else if (!node.is<op::Reduce>()) {
       for (Value& input : node.inputs) require_row_major(input);
     }
-    if (node.is<op::MatMul, op::Conv>()) {
+    if (node.is<op::MatMul>() || is_convolution(node)) {
       require_row_major(node.inputs[op::kBias]);
       require(node.inputs[op::kResidual], order);
     }

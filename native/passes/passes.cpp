@@ -22,6 +22,7 @@ constexpr auto kPhases = std::to_array<Phase>({
     {"trace", false, FloatTypes::Exact, [](Builder& b, const Target&) { b.graph().sort(); }},
     {"simplify", true, FloatTypes::Exact,
      [](Builder& b, const Target&) {
+       keep_weights_quantized(b);
        simplify(b);
        merge_common_subexpressions(b.graph());
      }},

@@ -2,10 +2,16 @@
 
 #include "passes/passes.h"
 
-// Each takes a sorted graph and leaves it sorted.
-
 namespace hotgraph::passes {
 
+inline bool is_convolution(const Node& node) {
+  const auto* product = node.as<op::IntegerProduct>();
+  return node.is<op::Conv>() || (product != nullptr && product->window);
+}
+
+// Each of these takes a sorted graph and leaves it sorted.
+
+void keep_weights_quantized(Builder& b);
 void simplify(Builder& b);
 void merge_common_subexpressions(Graph& graph);
 void recognise_activations(Builder& b);

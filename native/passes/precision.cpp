@@ -15,10 +15,13 @@ namespace hotgraph::passes {
 namespace {
 
 size_t main_operands(const Node& node) {
+  if (node.is<op::BlockProduct>()) return 1;
   return node.is<op::Attention>() ? 3 : node.is<op::MatMul, op::Conv>() ? 2 : 0;
 }
 
-bool takes_declared_types(const Node& node) { return node.is<op::Recurrence, op::RegionPool, op::Reinterpret>(); }
+bool takes_declared_types(const Node& node) {
+  return node.is<op::Recurrence, op::RegionPool, op::Reinterpret, op::Calibrate, op::IntegerProduct>();
+}
 
 class StorageChooser {
  public:
@@ -100,7 +103,8 @@ class StorageChooser {
     } else if (node.is<op::Attention>()) {
       convert(node.inputs[3], vectors);
       node.dtype = compute;
-    } else if (node.is<op::MatMul, op::Conv>()) {
+    } else if (node.is<op::MatMul, op::Conv, op::BlockProduct>()) {
+      for (size_t i = op::kResidual + 1; i < node.inputs.size(); ++i) convert(node.inputs[i], vectors);
       convert(node.inputs[op::kBias], vectors);
       Value& residual = node.inputs[op::kResidual];
       if (!is_half(compute)) convert(residual, compute);

@@ -17,6 +17,7 @@ class OnnxModel final : public Model {
     try {
       TensorReader tensors(file_.owner, std::move(folder));
       proto_ = parse_model(file_.bytes, tensors);
+      admit_narrow_tensors(proto_.graph);
       flat_ = flatten(proto_);
       if (file_.file) mapped_.push_back(file_.file);
       for (const auto& [path, blob] : tensors.external_files()) mapped_.push_back(blob.file);

@@ -176,9 +176,11 @@ struct TensorReader::Header {
 TensorProto TensorReader::read(std::string_view message) {
   const Header header(message);
   const std::optional<DType> dtype = element_type(header.code);
-  if (!dtype) return {header.name, nullptr, describe_element_type(header.code)};
   try {
-    return {header.name, weight(header, *dtype, message), {}};
+    if (dtype) return {header.name, weight(header, *dtype, message), {}};
+    const NarrowType* narrow = narrow_type(header.code);
+    return {header.name, nullptr, describe_element_type(header.code), header.code,
+            narrow ? carried_weight(header, *narrow, message) : nullptr};
   } catch (const Error&) {
     rethrow_in(cat("tensor ", quote(header.name)), Blame::Model);
   }
@@ -202,6 +204,13 @@ ConstantPtr TensorReader::weight(const Header& header, DType dtype, std::string_
     return weight_from(type, [type, blob = Blob{message, owner_}] { return decode_typed(type, blob.bytes); });
   }
   return weight_from(type, [type, raw] { return decode_raw(type, raw); });
+}
+
+ConstantPtr TensorReader::carried_weight(Header header, const NarrowType& narrow, std::string_view message) {
+  const Shape shape = std::exchange(header.shape, {ceil_div(element_count(header.shape) * narrow.bits, 8)});
+  return weight_from({narrow.carrier, shape}, [&narrow, shape, bytes = weight(header, DType::U8, message)] {
+    return narrow.unpack(bytes->host(), shape);
+  });
 }
 
 Blob TensorReader::external_data(const Header& header, size_t size) {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/mapped_file.h"
+#include "formats/onnx/narrow_types.h"
 #include "ir/constant.h"
 
 namespace hotgraph::onnx {
@@ -30,6 +31,9 @@ struct TensorProto {
   std::string_view name;
   ConstantPtr value;
   std::string lacking;  ///< Why there is no value: what hotgraph would have to support.
+  /// For a narrow type, its code, and the value in the carrier type. See admit_narrow_tensors().
+  int64_t code = 0;
+  ConstantPtr carried = nullptr;
 };
 
 /// A weight whose elements are already in memory.
@@ -48,6 +52,7 @@ class TensorReader {
  private:
   struct Header;
   ConstantPtr weight(const Header& header, DType dtype, std::string_view message);
+  ConstantPtr carried_weight(Header header, const NarrowType& narrow, std::string_view message);
   Blob external_data(const Header& header, size_t size);
   const Blob& external_file(std::string_view location);
 

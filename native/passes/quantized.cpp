@@ -1,0 +1,182 @@
+// Products of dequantized tensors become products of their codes, so that weights stay as small as they are stored.
+// A weight's dequantization has been folded by now, and is read from its recipe. These rules come before all others,
+// which would respell what they look for.
+
+#include "compose/quantized.h"
+#include "compose/basics.h"
+#include "passes/phases.h"
+#include "passes/rewrite.h"
+
+namespace hotgraph::passes {
+namespace {
+
+using compose::Quantized;
+
+/// A folded weight as the op that it was folded from. Any other node is itself.
+Value unfolded(Builder& b, Value node) {
+  const auto* leaf = node->as<op::Const>();
+  const auto recipe = leaf != nullptr ? leaf->value->recipe() : nullptr;
+  if (!recipe) return node;
+  std::vector<Value> inputs;
+  for (const ConstantPtr& operand : recipe->operands) inputs.push_back(operand ? b.constant(operand) : nullptr);
+  return b.graph().add(recipe->op, std::move(inputs), node->type());
+}
+
+Value bytes_behind(Builder& b, Value node) {
+  node = unfolded(b, node);
+  if (!is(node, ScalarOp::Cast)) return nullptr;
+  Value codes = node->inputs[0];
+  return codes->dtype == DType::U8 || codes->dtype == DType::I8 ? codes : nullptr;
+}
+
+bool is_per_tensor(const Quantized& x) { return x.scale->count() == 1 && (!x.zero || x.zero->count() == 1); }
+
+/// Passes the scale and the zero point through `change`.
+template <class Change>
+Quantized with_parameters(Value codes, const Quantized& x, Change change) {
+  return {{codes, x.zero ? change(x.zero) : nullptr}, change(x.scale)};
+}
+
+Value with_rank(Builder& b, Value x, int rank) { return b.reshape(x, Shape::filled(rank - x->rank(), 1) + x->shape); }
+
+Quantized permuted(Builder& b, const Quantized& x, const Dims& order) {
+  return with_parameters(b.permute(x.codes, order), x,
+                         [&](Value p) { return b.permute(with_rank(b, p, order.size()), order); });
+}
+
+/// What a value is compose::dequantize() of, perhaps narrowed to 16 bits and seen through a few views.
+std::optional<Quantized> as_quantized(Builder& b, Value node, int views = 4) {
+  node = unfolded(b, node);
+  if (node->is<op::Permute, op::Reshape>() && views > 0) {
+    const auto x = as_quantized(b, node->inputs[0], views - 1);
+    if (!x) return std::nullopt;
+    if (const auto* permute = node->as<op::Permute>()) return permuted(b, *x, permute->order);
+    if (!is_per_tensor(*x)) return std::nullopt;
+    return with_parameters(b.reshape(x->codes, node->shape), *x, [&](Value p) { return b.reshape(p, {}); });
+  }
+  if (is(node, ScalarOp::Cast) && is_half(node->dtype)) node = unfolded(b, node->inputs[0]);
+  if (!is(node, ScalarOp::Mul) || node->dtype != DType::F32) return std::nullopt;
+  Value centred = unfolded(b, node->inputs[0]);
+  const bool has_zero = is(centred, ScalarOp::Sub);
+  Value codes = bytes_behind(b, has_zero ? centred->inputs[0] : centred);
+  Value zero = has_zero ? bytes_behind(b, centred->inputs[1]) : nullptr;
+  if (!codes || codes->shape != node->shape || (has_zero && (!zero || zero->dtype != codes->dtype)))
+    return std::nullopt;
+  return Quantized{{codes, zero}, node->inputs[1]};
+}
+
+/// The same for a weight, with parameters of its rank.
+std::optional<Quantized> as_quantized_weight(Builder& b, Value node) {
+  const auto w = is_weight(node) ? as_quantized(b, node) : std::nullopt;
+  return w ? std::optional(permuted(b, *w, Dims::axes(node->rank()))) : std::nullopt;
+}
+
+/// Whether no parameter varies along the axes [first, last).
+bool is_constant_along(const Quantized& w, int first, int last) {
+  return compose::extent_of(w.scale, first, last) == 1 && (!w.zero || compose::extent_of(w.zero, first, last) == 1);
+}
+
+Value multiply_integers(Builder& b, Value node) {
+  const auto* conv = node->as<op::Conv>();
+  if (!conv && !(node->is<op::MatMul>() && node->inputs[op::kWeight]->rank() == 2)) return nullptr;
+  const auto w = as_quantized_weight(b, node->inputs[op::kWeight]);
+  if (!w || !(conv ? is_constant_along(*w, 1, w->codes->rank()) : is_constant_along(*w, 0, 1))) return nullptr;
+  const auto x = as_quantized(b, node->inputs[op::kData]);
+  if (!x || !is_per_tensor(*x)) return nullptr;
+  Value scale = b.mul(b.reshape(x->scale, {}), w->scale);
+  return b.cast(conv ? compose::integer_conv(b, *x, *w, conv->window, conv->groups, nullptr, scale)
+                     : compose::integer_matmul(b, *x, *w, nullptr, scale),
+                node->dtype);
+}
+
+/// The Cast and the Mul that follow MatMulInteger and ConvInteger.
+Value absorb_scale(Builder& b, Value node) {
+  if (!is(node, ScalarOp::Mul) || node->dtype != DType::F32) return nullptr;
+  return either_order(node, [&](Value real, Value factors) -> Value {
+    if (!is(real, ScalarOp::Cast) || real->uses != 1 || real->shape != node->shape) return nullptr;
+    Value sums = real->inputs[0];
+    if (!sums->is<op::IntegerProduct>() || sums->dtype != DType::I32 || sums->uses != 1) return nullptr;
+    const int axis = is_convolution(*sums) ? 1 : sums->rank() - 1;
+    std::vector<Value> inputs = sums->inputs;
+    Value& scale = inputs[op::IntegerProduct::kScale];
+    scale = factors->count() == 1 ? b.broadcast(b.reshape(factors, {}), {sums->shape[axis]})
+                                  : as_vector_along(b, factors, sums->shape, axis);
+    return scale != nullptr ? b.emit(sums->op, inputs) : nullptr;
+  });
+}
+
+/// A weight [K, N] as [N, blocks, block], if it is quantized by columns or in blocks along K.
+std::optional<Quantized> as_blocks(Builder& b, Value weight) {
+  const int64_t depth = weight->shape[0], columns = weight->shape[1];
+  if (auto w = as_quantized_weight(b, weight); w && is_constant_along(*w, 0, 1)) {
+    // The kernels take a block at a time, and the scales then add a thirtieth to the codes.
+    const int64_t block = std::min<int64_t>(128, round_up(depth, 16)), blocks = ceil_div(depth, block);
+    Value codes = compose::padded(b, b.swap_axes(w->codes, 0, 1), 1, 0, blocks * block - depth);
+    return with_parameters(b.reshape(codes, {columns, blocks, block}), *w,
+                           [&](Value p) { return b.reshape(p, {p->count(), 1, 1}); });
+  }
+  // DequantizeLinear has split the axis, joined it again, and perhaps cut off the end of the last block.
+  Value node = unfolded(b, weight);
+  const bool transposed = node->is<op::Permute>();
+  if (transposed) node = unfolded(b, node->inputs[0]);
+  if (is(node, ScalarOp::Cast) && is_half(node->dtype)) node = unfolded(b, node->inputs[0]);
+  if (const auto* slice = node->as<op::Slice>(); slice && slice->start == 0 && slice->step == 1)
+    node = unfolded(b, node->inputs[0]);
+  if (!node->is<op::Reshape>() || node->inputs[0]->rank() != 3 || node->shape[transposed ? 0 : 1] != columns)
+    return std::nullopt;
+  const auto split = as_quantized_weight(b, node->inputs[0]);
+  if (!split) return std::nullopt;
+  const Quantized w = transposed ? *split : permuted(b, *split, {2, 0, 1});
+  const Shape& shape = w.codes->shape;
+  const bool fits = shape[0] == columns && shape[2] % 16 == 0 && shape[1] == ceil_div(depth, shape[2]);
+  return fits && is_constant_along(w, 2, 3) ? std::optional(w) : std::nullopt;
+}
+
+/// DequantizeLinear bounds the codes of a type of under 8 bits, at both ends, by that type's range.
+std::optional<compose::CodeRange> stated_range(Builder& b, Value codes) {
+  codes = unfolded(b, codes);
+  while (is_view(codes->op)) codes = unfolded(b, codes->inputs[0]);
+  Value raised = is(codes, ScalarOp::Min) ? unfolded(b, codes->inputs[0]) : codes;
+  if (raised == codes || !is(raised, ScalarOp::Max)) return std::nullopt;
+  const auto least = uniform_value(raised->inputs[1]), most = uniform_value(codes->inputs[1]);
+  if (!least || !most || *least > *most) return std::nullopt;
+  return compose::CodeRange{static_cast<int64_t>(*least), static_cast<int64_t>(*most)};
+}
+
+Value multiply_by_blocks(Builder& b, Value node) {
+  if (!node->is<op::MatMul>() || node->dtype == DType::F64 || node->inputs[op::kData]->is<op::Const>()) return nullptr;
+  Value weight = node->inputs[op::kWeight];
+  if (!is_weight(weight) || weight->rank() != 2) return nullptr;
+  return b.folded([&]() -> Value {
+    const auto w = as_blocks(b, weight);
+    if (!w) return nullptr;
+    const Shape shape = w->codes->shape;
+    const auto [least, most] = stated_range(b, w->codes).value_or(compose::range_of(w->codes->dtype));
+    const op::BlockProduct product{.bits = most - least < 4 ? 2 : (most - least < 16 ? 4 : 8), .block = shape[2]};
+    const auto per_block = [&](Value p) { return b.reshape(b.broadcast(p, {shape[0], shape[1], 1}), shape.sub(0, 2)); };
+    const auto shift = static_cast<double>(least);
+    Value codes = b.reshape(b.cast(b.sub(w->codes, shift), DType::U8), {shape[0], shape[1] * shape[2]});
+    Value zeros = nullptr;
+    if (w->zero || -least != 1 << (product.bits - 1)) {
+      zeros = per_block(b.sub(w->zero ? b.cast(w->zero, DType::F32) : b.scalar(0, DType::F32), shift));
+    }
+    return b.emit(product, {node->inputs[op::kData], compose::packed_codes(b, codes, product.bits), nullptr, nullptr,
+                            per_block(w->scale), zeros});
+  });
+}
+
+Value gather_codes(Builder& b, Value node) {
+  const auto table = node->is<op::Gather>() ? as_quantized_weight(b, node->inputs[0]) : std::nullopt;
+  if (!table || !is_per_tensor(*table)) return nullptr;
+  Value codes = b.emit(node->op, {table->codes, node->inputs[1]});
+  return b.cast(compose::dequantize(b, with_parameters(codes, *table, [&](Value p) { return b.reshape(p, {}); })),
+                node->dtype);
+}
+
+}  // namespace
+
+void keep_weights_quantized(Builder& b) {
+  rewrite(b, {multiply_integers, absorb_scale, multiply_by_blocks, gather_codes});
+}
+
+}  // namespace hotgraph::passes
