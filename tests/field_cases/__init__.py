@@ -4,7 +4,7 @@
 plain NumPy written beside each model, never from a runtime. Some feeds are deliberately not contiguous.
 """
 
-from . import extremes, operators
+from . import extremes, neighbours, operators
 from .table import CASES, ONE_SESSION
 
-__all__ = ["CASES", "ONE_SESSION", "extremes", "operators"]
+__all__ = ["CASES", "ONE_SESSION", "extremes", "neighbours", "operators"]

@@ -24,7 +24,9 @@ Value swapped(Builder& b, const Call& c) {
 }
 
 Value mean(Builder& b, const Call& c) {
-  return b.div(binary<ScalarOp::Add>(b, c), static_cast<double>(c.input_count()));
+  Value sum = widened(b, c[0]);
+  for (size_t i = 1; i < c.input_count(); ++i) sum = b.add(sum, widened(b, c[i]));
+  return b.cast(b.div(sum, static_cast<double>(c.input_count())), c[0]->dtype);
 }
 
 Value reciprocal(Builder& b, const Call& c) { return b.div(1, c[0]); }
