@@ -11,6 +11,7 @@
 #include "kernels/select.h"
 #include "libraries/cublaslt_matmul.h"
 #include "linear/select.h"
+#include "quantized/select.h"
 #include "tensor_core/select.h"
 
 namespace hotgraph::cuda {
@@ -56,6 +57,9 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::CachedAttention>, select_decode_attention},
     Candidate{holds<op::CachedAttention>, select_prefill_attention},
     Candidate{holds<op::Sample>, select_sample},
+    Candidate{holds<op::Calibrate>, select_calibrate},
+    Candidate{holds<op::IntegerProduct>, select_integer_product},
+    Candidate{holds<op::BlockProduct>, select_block_product},
 };
 
 class CudaBackend final : public Backend {
