@@ -101,6 +101,20 @@ def int64_reductions_beyond_float(rng):
     return model_of(18, nodes, {"a": a}, outs, {"last": ints(-1), "one": I64(1)})
 
 
+@case()
+def matmulinteger_u8_s8_does_not_saturate(rng):
+    """Neighbouring products sum past int16."""
+    a = rng.randint(200, 256, (3, 16)).astype(np.uint8)
+    w = (rng.randint(100, 128, (16, 4)) * [1, -1, 1, -1]).astype(np.int8)
+    return model_of(
+        13,
+        [node("MatMulInteger", "a w zero", "y")],
+        {"a": a},
+        {"y": (a.astype(I32) - 7) @ w.astype(I32)},
+        {"w": w, "zero": np.uint8(7)},
+    )
+
+
 @case(0, 0)
 def topk_and_argmax_ties_take_the_lower_index(rng):
     x = np.zeros((1, 1500), F32)
