@@ -126,7 +126,8 @@ Selection select_scatter(const Context& context, const Problem& problem) {
     task.updates = arguments.inputs[2].as();
     task.result = arguments.result.as();
     task.check = {axis.extent, stream.fault_record(), arguments.site};
-    launch(stream, copy, flat_launch(units), arguments.inputs[0].as(), task.result, units);
+    const void* before = arguments.inputs[0].as();
+    if (before != task.result) launch(stream, copy, flat_launch(units), before, task.result, units);
     launch(stream, kernel, shape, task);
   });
 }

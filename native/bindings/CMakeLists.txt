@@ -7,6 +7,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS dlpack.cpp gil.cpp host.cpp language_model.cpp module.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
+  dlpack.cpp eager.cpp gil.cpp host.cpp language_model.cpp module.cpp trace.cpp)
 target_link_libraries(_core PRIVATE hotgraph hotgraph_settings)
 install(TARGETS _core LIBRARY DESTINATION hotgraph)

@@ -16,6 +16,7 @@
 #include "bindings/host.h"
 #include "bindings/language_model.h"
 #include "bindings/text.h"
+#include "bindings/trace.h"
 #include "hotgraph/hotgraph.h"
 
 namespace nb = nanobind;
@@ -290,5 +291,7 @@ NB_MODULE(_core, module) {
   define_tensors(module);
   define_runtime(module);
   define_session(module);
+  define_trace(module);
+  define_eager(module);
   define_language_model(module);
 }

@@ -65,7 +65,8 @@ void scatter_slices(const Indexing& shape, op::Scatter::Kind kind, const Argumen
   const T* updates = input<T>(arguments, 2);
   for (int64_t outer = first; outer < last; ++outer) {
     T* slice = arguments.result.as<T>() + outer * slice_size;
-    std::copy_n(input<T>(arguments, 0) + outer * slice_size, slice_size, slice);
+    const T* before = input<T>(arguments, 0) + outer * slice_size;
+    if (before != slice) std::copy_n(before, slice_size, slice);
     for (int64_t run = outer * shape.picks; run < (outer + 1) * shape.picks; ++run) {
       for (int64_t i = 0; i < inner; ++i) {
         T& target = slice[shape.clamped(indices[run * inner + i]) * inner + i];

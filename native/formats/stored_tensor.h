@@ -11,6 +11,9 @@
 
 namespace hotgraph {
 
+/// An 8-bit float by its bits of exponent and mantissa. E4M3 has no infinities.
+enum class Float8 : uint8_t { None, E4M3, E5M2 };
+
 /// A row-major tensor that lies in a mapped file, at any alignment. It keeps the mapping alive.
 struct StoredTensor {
   Shape shape;              ///< In elements, outermost axis first.
@@ -18,6 +21,7 @@ struct StoredTensor {
   Quant format = Quant::None;
   std::shared_ptr<const MappedFile> file;
   const std::byte* data = nullptr;
+  Float8 float8 = Float8::None;  ///< With one, the type is U8.
 
   /// The type of load(). With a block format, its last axis counts bytes.
   TensorType type() const;

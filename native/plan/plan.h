@@ -7,6 +7,7 @@
 
 #include "device/backend.h"
 #include "ir/graph.h"
+#include "plan/overwrites.h"
 
 namespace hotgraph {
 
@@ -67,6 +68,7 @@ struct PlanOptions {
   /// Free bytes left after each tensor in the arena.
   size_t guard_bytes = 0;
   std::function<std::string(SourceId)> source_name;
+  Tenants tenants{};  ///< From place_overwrites().
 };
 
 /// For a graph that has been through all the passes. Throws one UnsupportedError for all the nodes without a kernel.

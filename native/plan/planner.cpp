@@ -43,6 +43,7 @@ class Planner {
       homes_[storage_of(output)->index] = {Slot::Output, plan_.outputs.size()};
       plan_.outputs.push_back(output->type());
     }
+    for (const auto& [node, input] : options_.tenants) homes_[node->index] = {Slot::Input, static_cast<size_t>(input)};
     for (Value node : graph_.order()) schedule(node);
     if (!refusals_.empty()) {
       fail<UnsupportedError>(backend_.description(), " cannot run these nodes:\n  ", join(refusals_, "\n  "));
@@ -84,9 +85,16 @@ class Planner {
     int64_t start = 0;
     for (Value part : node->inputs) {
       const Access window = access(node, part->shape, start * node->strides[concat->axis]);
-      add_step(*node, copy_map(part->dtype), std::span(&part, 1), window);
+      if (!lies_at(part, window)) add_step(*node, copy_map(part->dtype), std::span(&part, 1), window);
       start += part->shape[concat->axis];
     }
+  }
+
+  /// Whether a part of a concatenation in an input's memory is already in its place.
+  bool lies_at(Value part, const Access& window) {
+    const Location at = access(part, part->shape, 0).location;
+    return at.slot == Slot::Input && window.location.slot == Slot::Input && at.index == window.location.index &&
+           at.offset == window.location.offset && same_strides(part->shape, part->strides, window.operand.strides);
   }
 
   Access access(Value value, const Shape& shape, int64_t start) {
@@ -97,7 +105,7 @@ class Planner {
     if (location.slot == Slot::Arena) lifetimes_[location.index].last = now();
 
     // The host reads inputs and mapped weights where they lie.
-    const bool in_place = backend_.is_host() && storage->is<op::Input, op::Const>();
+    const bool in_place = backend_.is_host() && (location.slot == Slot::Input || storage->is<op::Const>());
     const size_t base = in_place ? size : location.slot == Slot::Input ? kInputAlignment : kAlignment;
     const size_t alignment = size_t{1} << std::countr_zero(base | location.offset);
     return {{{value->dtype, shape}, value->strides, alignment, true, value->is<op::Const>()}, location};
@@ -136,7 +144,7 @@ class Planner {
     }
     step.kernel = std::move(selection.kernel);
     step.result = result.location;
-    step.owned_bytes = node.is<op::Concat>() ? 0 : node.bytes();
+    step.owned_bytes = node.is<op::Concat>() || result.location.slot == Slot::Input ? 0 : node.bytes();
     if (step.kernel->scratch_bytes > 0) step.scratch = new_block(step.kernel->scratch_bytes);
     if (node.is<op::Gather, op::Scatter>()) step.index_inputs = inputs_behind(inputs[1]);
     add_constants(step, inputs);

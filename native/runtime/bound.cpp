@@ -10,8 +10,10 @@ namespace detail {
 
 class Bound {
  public:
-  Bound(std::shared_ptr<Session> session, std::span<const Feed> feeds, std::span<const std::string> outputs)
+  Bound(std::shared_ptr<Session> session, std::span<const Feed> feeds, std::span<const std::string> outputs,
+        std::span<const GpuTensor> destinations = {})
       : session_(std::move(session)), runtime_(*session_->runtime) {
+    for (const GpuTensor& destination : destinations) outputs_.push_back(*Access::inside(destination));
     const auto engine = session_->engine();
     inputs_ = match_feeds(engine->model(), runtime_, feeds);
     for (std::optional<Data>& input : inputs_) {
@@ -83,14 +85,13 @@ class Bound {
       if (!tensor.suits_plans()) staged_.emplace_back(Tensor::allocate(runtime_, tensor), tensor);
       inputs.push_back((tensor.suits_plans() ? tensor : staged_.back().first).address());
     }
-    std::vector<Tensor> tensors;
-    std::vector<Address> outputs;
-    for (const TensorType& type : executable_->plan.outputs) {
-      outputs.push_back(tensors.emplace_back(Tensor::allocate(runtime_, type)).address());
-    }
-    for (const int reg : program_->results) {
-      const auto position = std::ranges::find(segment.outputs, reg) - segment.outputs.begin();
-      outputs_.push_back(tensors.at(executable_->results.at(position).output.value_or(tensors.size())));
+    std::vector<Address> outputs(executable_->plan.outputs.size());
+    for (size_t i = 0; i < program_->results.size(); ++i) {
+      const auto position = std::ranges::find(segment.outputs, program_->results[i]) - segment.outputs.begin();
+      const size_t output = executable_->results.at(position).output.value();
+      if (i == outputs_.size()) outputs_.push_back(Tensor::allocate(runtime_, executable_->plan.outputs[output]));
+      outputs_[i].block->make_variable();
+      outputs[output] = outputs_[i].address();
     }
 
     arena_ = runtime_.allocate(executable_->plan.arena_bytes, Use::Arena);
@@ -122,6 +123,11 @@ class Bound {
   Schedule schedule_;
   std::unique_ptr<Linked> linked_;
 };
+
+BoundRun bind_into(const GraphSession& session, std::span<const Feed> feeds, std::span<const GpuTensor> outputs) {
+  return Access::handle<BoundRun>(
+      std::make_shared<Bound>(Access::inside(session), feeds, std::span<const std::string>(), outputs));
+}
 
 }  // namespace detail
 

@@ -7,14 +7,23 @@
 #include "runtime/streamer.h"
 
 namespace hotgraph::detail {
+namespace {
 
-Compiler::Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
-    : model_(model),
-      runtime_(std::move(runtime)),
-      options_(options),
-      folder_(make_evaluator(runtime_->host())),
-      weights_(runtime_),
-      streamer_(options.stream_weights ? WeightStreamer::make(runtime_) : nullptr) {}
+Tenants place_state(Graph& graph, const Segment& segment, const Executable& executable) {
+  std::vector<Overwrite> overwrites;
+  for (size_t i = 0; i < segment.state.size(); ++i) {
+    const size_t input = executable.inputs.size() - segment.state.size() + i;
+    if (segment.state[i]) overwrites.push_back({static_cast<int>(input), {row_major(executable.inputs[input].shape)}});
+  }
+  return place_overwrites(graph, overwrites);
+}
+
+}  // namespace
+
+Holdings Holdings::make(const std::shared_ptr<Runtime>& runtime, const SessionOptions& options) {
+  return {std::make_shared<Folder>(make_evaluator(runtime->host())), std::make_shared<WeightStore>(runtime),
+          options.stream_weights ? WeightStreamer::make(runtime) : nullptr};
+}
 
 ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
   std::string key;
@@ -57,7 +66,7 @@ void Compiler::build(Builder& builder, const Program& program, const Segment& se
 
   const std::vector<Value> values = segment.trace(builder, arguments);
   std::vector<Value>& outputs = builder.graph().outputs;
-  for (size_t i = 0; i < values.size(); ++i) {
+  for (size_t i = 0; i < segment.outputs.size(); ++i) {
     Executable::Result& result = executable.results.emplace_back();
     if (values[i] == nullptr) continue;
     const auto* leaf = values[i]->as<op::Const>();
@@ -69,6 +78,8 @@ void Compiler::build(Builder& builder, const Program& program, const Segment& se
       outputs.push_back(values[i]);
     }
   }
+  outputs.insert(outputs.end(), values.begin() + std::ssize(segment.outputs), values.end());
+  executable.state_count = segment.state.size();
 
   Target target = target_for(runtime_->backend(), options_.precision);
   target.fuse = options_.fuse;
@@ -80,10 +91,11 @@ ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, 
                                 const Progress& progress) {
   auto executable = std::make_shared<Executable>();
   Graph graph;
-  Builder builder(graph, folder_);
+  Builder builder(graph, *holdings_.folder);
   build(builder, program, segment, parameters, {}, *executable);
   const PlanOptions options{options_.precision, options_.checks ? kGuardBytes : 0,
-                            [&](SourceId source) { return model_.source_name(source); }};
+                            [&](SourceId source) { return model_.source_name(source); },
+                            place_state(graph, segment, *executable)};
   executable->plan = make_plan(graph, runtime_->backend(), options);
 
   std::vector<int> input_registers;
@@ -93,7 +105,7 @@ ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, 
   for (Step& step : executable->plan.steps) {
     if (step.index_inputs) step.site = runtime_->site(describe_site(step, input_registers));
   }
-  executable->constants = weights_.make_resident(executable->plan, progress, streamer_.get());
+  executable->constants = holdings_.weights->make_resident(executable->plan, progress, holdings_.streamer.get());
   return executable;
 }
 
@@ -113,7 +125,7 @@ std::string Compiler::print_after(std::string_view phase, const Program& program
                                   std::span<const Parameter> parameters) {
   Executable unused;
   Graph graph;
-  Builder builder(graph, folder_);
+  Builder builder(graph, *holdings_.folder);
   build(builder, program, segment, parameters, phase, unused);
   return print(graph);
 }

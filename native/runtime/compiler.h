@@ -31,8 +31,18 @@ struct Executable {
   /// The plan's inputs are the parameters that are data, in order.
   std::vector<TensorType> inputs;
   std::vector<Result> results;
+  size_t state_count = 0;  ///< How many of the last inputs are the segment's state.
 };
 using ExecutablePtr = std::shared_ptr<const Executable>;
+
+/// Where a compiler keeps the weights that it folds and packs. Compilers that share these share those weights.
+struct Holdings {
+  std::shared_ptr<Folder> folder;
+  std::shared_ptr<WeightStore> weights;
+  std::shared_ptr<WeightStreamer> streamer;  ///< Under SessionOptions::stream_weights.
+
+  static Holdings make(const std::shared_ptr<Runtime>& runtime, const SessionOptions& options);
+};
 
 /// Turns the segments of one model into executables for one runtime, and keeps those that were used last.
 class Compiler {
@@ -41,7 +51,10 @@ class Compiler {
   /// Left free after each tensor of the arena under SessionOptions::checks.
   static constexpr size_t kGuardBytes = 128;
 
-  Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+  Compiler(const Model& model, std::shared_ptr<Runtime> runtime, const SessionOptions& options, Holdings holdings)
+      : model_(model), runtime_(std::move(runtime)), options_(options), holdings_(std::move(holdings)) {}
+  Compiler(const Model& model, const std::shared_ptr<Runtime>& runtime, const SessionOptions& options)
+      : Compiler(model, runtime, options, Holdings::make(runtime, options)) {}
 
   /// `program` must live as long as the compiler.
   ExecutablePtr cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters);
@@ -59,9 +72,7 @@ class Compiler {
   const Model& model_;
   std::shared_ptr<Runtime> runtime_;
   SessionOptions options_;
-  Folder folder_;
-  WeightStore weights_;
-  std::shared_ptr<WeightStreamer> streamer_;  ///< Under SessionOptions::stream_weights.
+  Holdings holdings_;
   std::mutex mutex_;
   Lru<std::string, ExecutablePtr> cache_{kCachedPlans};
 };

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "hotgraph/error.h"
+#include "ir/key.h"
 #include "runtime/checks.h"
 #include "runtime/streamer.h"
 
@@ -122,12 +123,20 @@ Lane::Ports Lane::prepare_ports(const Executable& executable, std::span<const Te
   return ports;
 }
 
+std::string Lane::link_key(const Executable& executable, const Ports& ports) {
+  std::string key;
+  add_to_key(key, &executable);
+  for (const Address& state : std::span(ports.inputs).last(executable.state_count)) add_to_key(key, state.as());
+  return key;
+}
+
 void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links) {
   const Slots slots{arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses};
-  Link* link = links.find(executable.get());
+  const std::string key = link_key(*executable, ports);
+  Link* link = links.find(key);
   if (link == nullptr || executable->constants.streamed) {
     launch(*executable, slots, stream);
-    links.insert(executable.get(), {executable, {}, nullptr});
+    links.insert(key, {executable, {}, nullptr});
     return;
   }
   if (!link->linked) {
@@ -141,14 +150,17 @@ void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& s
 
 std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
   if (runtime_->is_host()) return run_on_host(*executable, inputs);
-  const Ports ports = prepare_ports(*executable, executable->inputs);
+  const size_t copied = inputs.size() - executable->state_count;
+  Ports ports = prepare_ports(*executable, std::span(executable->inputs).first(copied));
+  for (const Data* state : inputs.subspan(copied)) ports.inputs.push_back(std::get<Tensor>(*state).address());
   const bool shared = std::ranges::any_of(inputs, [](const Data* input) { return is_shared(*input); });
   if (shared) runtime_->stream().follow(kDefaultStream);
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < copied; ++i) {
     std::visit([&](const auto& input) { port(input, ports.inputs[i]).assign(input); }, *inputs[i]);
   }
-  if (shared) runtime_->stream().precede(kDefaultStream);
+  if (shared && copied == inputs.size()) runtime_->stream().precede(kDefaultStream);
   std::vector<Tensor> outputs = queue(executable, ports);
+  if (shared && copied < inputs.size()) runtime_->stream().precede(kDefaultStream);
   for (Tensor& output : outputs) output = output.clone();
   return outputs;
 }
@@ -197,7 +209,7 @@ std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::s
     staging_ = runtime_->backend().allocate(std::bit_ceil(std::max(ports.bytes, kLeastStagingBytes)), Memory::Staging);
   }
   // A plan that is new here may have constants that are still on their way.
-  if (std::exchange(behind_, false) || own_links_.find(executable.get()) == nullptr) {
+  if (std::exchange(behind_, false) || own_links_.find(link_key(*executable, ports)) == nullptr) {
     stream_->follow(runtime_->stream().handle());
   }
 
@@ -227,6 +239,12 @@ std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::s
 LanePool::LanePool(std::shared_ptr<Runtime> runtime, const SessionOptions& options)
     : runtime_(std::move(runtime)), checks_(options.checks), limit_(most_lanes(*runtime_, options)) {
   idle_.reserve(limit_);
+}
+
+std::shared_ptr<LanePool> LanePool::make(const std::shared_ptr<Runtime>& runtime, const SessionOptions& options) {
+  auto pool = std::make_shared<LanePool>(runtime, options);
+  runtime->allocator().add_reclaimable(pool);
+  return pool;
 }
 
 LanePool::Loan LanePool::borrow() {

@@ -45,8 +45,9 @@ class Lane {
     Schedule schedule;  ///< Holds the addresses that `linked` refers to.
     std::unique_ptr<Linked> linked;
   };
-  /// By plan, for one stream. An entry without `linked` is a plan that has run once.
-  using Links = Lru<const Executable*, Link>;
+  /// By plan and the addresses of its state, for one stream. An entry without `linked` is a plan that has run once.
+  using Links = Lru<std::string, Link>;
+  static std::string link_key(const Executable& executable, const Ports& ports);
 
   std::vector<Tensor> run_on_host(const Executable& executable, std::span<const Data* const> inputs);
   void reserve(std::shared_ptr<Block>& block, size_t bytes, const Executable& executable);
@@ -79,6 +80,8 @@ class LanePool final : public Reclaimable {
   using Loan = std::unique_ptr<Lane, Return>;
 
   LanePool(std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+  /// One that the runtime's allocator knows of.
+  static std::shared_ptr<LanePool> make(const std::shared_ptr<Runtime>& runtime, const SessionOptions& options);
   Loan borrow();
   void give_way(size_t needed) override;
 

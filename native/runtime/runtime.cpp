@@ -15,10 +15,13 @@ constexpr uint32_t kFirstSite = 2;
 }  // namespace
 
 Block::Block(std::shared_ptr<Runtime> runtime, size_t bytes, Use use)
-    : runtime_(std::move(runtime)), buffer_(runtime_->allocator().take(bytes, use)), use_(use) {}
+    : runtime_(std::move(runtime)), buffer_(runtime_->allocator().take(bytes, use)), used_bytes_(bytes), use_(use) {}
 
 Block::Block(std::shared_ptr<Runtime> runtime, void* data, size_t bytes, std::shared_ptr<const void> owner)
-    : runtime_(std::move(runtime)), buffer_(std::make_unique<Buffer>(data, bytes)), owner_(std::move(owner)) {}
+    : runtime_(std::move(runtime)),
+      buffer_(std::make_unique<Buffer>(data, bytes)),
+      used_bytes_(bytes),
+      owner_(std::move(owner)) {}
 
 Block::~Block() {
   try {
@@ -32,6 +35,11 @@ Block::~Block() {
 // Any other stream may have been destroyed by the time that the block is freed, so it cannot be waited for then.
 void Block::lend(uintptr_t stream) {
   if (stream == kDefaultStream || stream == 0) lent_to_default_stream_ = true;
+  make_variable();
+}
+
+void Block::make_variable() {
+  if (!variable_.exchange(true) && watched_) ++runtime_->counters().constants_written;
 }
 
 Runtime::Runtime(std::string device, const RuntimeOptions& options)

@@ -29,21 +29,33 @@ class Block {
   const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
   Address address(size_t offset = 0) const { return {buffer_.get(), offset}; }
   size_t bytes() const { return buffer_->bytes(); }
+  /// As many as were asked for.
+  size_t used_bytes() const { return used_bytes_; }
   /// Notes that work on another stream may read it.
   void lend(uintptr_t stream);
   /// Another library may use it at any time, so runs that touch it take their turn on the default stream.
   bool is_shared() const { return !use_ || lent_to_default_stream_; }
 
+  /// Notes that a plan may take what it holds for a constant, which the next write ends for good.
+  void watch() { watched_ = true; }
+  void note_write() {
+    if (watched_) make_variable();
+  }
+  void make_variable();
+  bool is_variable() const { return variable_ || is_shared(); }
+
  private:
   std::shared_ptr<Runtime> runtime_;
   std::unique_ptr<Buffer> buffer_;
+  size_t used_bytes_;
   std::optional<Use> use_;
   std::shared_ptr<const void> owner_;
-  std::atomic<bool> lent_to_default_stream_ = false;
+  std::atomic<bool> lent_to_default_stream_ = false, watched_ = false, variable_ = false;
 };
 
 struct Counters {
   std::atomic<uint64_t> launches, replays, plans_compiled, plan_cache_hits, weights_packed, streamed_bytes;
+  std::atomic<uint64_t> constants_written;  ///< Watched blocks that have become variable.
 };
 
 /// What a DeviceRuntime is a handle to.

@@ -40,14 +40,18 @@ std::vector<ResultList<Result>> lists_of(const Execution& execution, Result (*co
 
 }  // namespace
 
-Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
+Engine::Engine(std::unique_ptr<Model> model, const std::shared_ptr<Runtime>& runtime, const SessionOptions& options)
+    : Engine(std::move(model), runtime, options, Holdings::make(runtime, options), LanePool::make(runtime, options)) {
+  prepare();
+}
+
+Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options,
+               Holdings holdings, std::shared_ptr<LanePool> lanes)
     : model_(std::move(model)),
       runtime_(std::move(runtime)),
-      compiler_(*model_, runtime_, options),
-      lanes_(std::make_shared<LanePool>(runtime_, options)) {
+      compiler_(*model_, runtime_, options, std::move(holdings)),
+      lanes_(std::move(lanes)) {
   runtime_->require_open();
-  runtime_->allocator().add_reclaimable(lanes_);
-  prepare();
 }
 
 /// Plans the first segment, which packs the weights and compiles the generated kernels that later plans share.
@@ -127,13 +131,13 @@ void Engine::rehearse(const Shapes& shapes, Execution::Visitor visit) {
   start(all, std::move(inputs)).rehearse(*lanes_->borrow(), std::move(visit));
 }
 
-Session::Session(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options)
+Session::Session(std::shared_ptr<Engine> engine, std::shared_ptr<Runtime> runtime)
     : runtime(std::move(runtime)),
-      inputs(model->inputs()),
-      outputs(model->outputs()),
-      containers(model->containers()),
-      operators(model->operators()),
-      engine_(std::make_shared<Engine>(std::move(model), this->runtime, options)) {}
+      inputs(engine->model().inputs()),
+      outputs(engine->model().outputs()),
+      containers(engine->model().containers()),
+      operators(engine->model().operators()),
+      engine_(std::move(engine)) {}
 
 std::shared_ptr<Engine> Session::engine() {
   runtime->require_open();
@@ -212,8 +216,8 @@ std::vector<std::string> GraphSession::phases() {
 }
 
 GraphSession open_session(std::unique_ptr<Model> model, const DeviceRuntime& runtime, const SessionOptions& options) {
-  return Access::handle<GraphSession>(
-      std::make_shared<detail::Session>(std::move(model), Access::inside(runtime), options));
+  auto engine = std::make_shared<detail::Engine>(std::move(model), Access::inside(runtime), options);
+  return Access::handle<GraphSession>(std::make_shared<detail::Session>(std::move(engine), Access::inside(runtime)));
 }
 
 }  // namespace hotgraph

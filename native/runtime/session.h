@@ -11,7 +11,10 @@ namespace hotgraph::detail {
 /// A model with everything that runs it. A run in flight keeps it alive, also past close().
 class Engine {
  public:
-  Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+  Engine(std::unique_ptr<Model> model, const std::shared_ptr<Runtime>& runtime, const SessionOptions& options);
+  /// One that shares its weights and lanes with others, and plans nothing until it is run.
+  Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options,
+         Holdings holdings, std::shared_ptr<LanePool> lanes);
 
   const Model& model() const { return *model_; }
   Compiler& compiler() { return compiler_; }
@@ -46,7 +49,7 @@ class Engine {
 /// What a GraphSession is a handle to.
 class Session {
  public:
-  Session(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, const SessionOptions& options);
+  Session(std::shared_ptr<Engine> engine, std::shared_ptr<Runtime> runtime);
 
   /// Throws once the session or its runtime is closed.
   std::shared_ptr<Engine> engine();
@@ -61,6 +64,9 @@ class Session {
   std::mutex mutex_;
   std::shared_ptr<Engine> engine_;
 };
+
+/// GraphSession::bind for all outputs, which go into `outputs` unless that is empty.
+BoundRun bind_into(const GraphSession& session, std::span<const Feed> feeds, std::span<const GpuTensor> outputs);
 
 }  // namespace hotgraph::detail
 

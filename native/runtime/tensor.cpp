@@ -49,7 +49,8 @@ Tensor Tensor::clone() const {
 }
 
 void Tensor::assign(const Tensor& source) const {
-  if (count() == 0) return;
+  if (count() == 0 || (address().as() == source.address().as() && same_strides(shape, strides, source.strides))) return;
+  block->note_write();
   if (overlap(*block, *source.block)) {
     assign(source.clone());
   } else if (is_dense() && source.is_dense()) {
@@ -66,6 +67,7 @@ void Tensor::assign(const Tensor& source) const {
 
 void Tensor::assign(const HostTensor& source) const {
   if (count() == 0) return;
+  block->note_write();
   if (is_dense() && !runtime().is_host()) {
     runtime().stream().upload(address(), source.dense().data, bytes());
   } else if (runtime().is_host() && bits_of(source.data) - bits_of(block->address().as()) >= block->bytes()) {

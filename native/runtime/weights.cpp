@@ -42,6 +42,16 @@ ResidentConstants WeightStore::make_resident(const Plan& plan, const Progress& p
   return resident;
 }
 
+void WeightStore::forget(std::span<const ConstantPtr> weights) {
+  decltype(blocks_) forgotten;  // Outlives the lock, since freeing waits for the device.
+  const std::scoped_lock lock(mutex_);
+  for (const ConstantPtr& weight : weights) {
+    auto form = blocks_.lower_bound({weight, DType{}, {}});
+    while (form != blocks_.end() && std::get<ConstantPtr>(form->first) == weight)
+      forgotten.insert(blocks_.extract(form++));
+  }
+}
+
 void WeightStore::add_literals(std::span<const ConstantUse> constants, ResidentConstants& resident) {
   std::vector<size_t> literals;
   size_t bytes = 0;

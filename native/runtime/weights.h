@@ -40,6 +40,8 @@ class WeightStore {
   /// The uploads are queued on the runtime's stream. All the literals share one new block. If there is a streamer,
   /// it takes the weights that can be streamed.
   ResidentConstants make_resident(const Plan& plan, const Progress& progress, WeightStreamer* streamer = nullptr);
+  /// Lets go of every form of these weights. A plan keeps those that it reads.
+  void forget(std::span<const ConstantPtr> weights);
 
  private:
   void add_literals(std::span<const ConstantUse> constants, ResidentConstants& resident);

@@ -70,7 +70,8 @@ def produce(
     if target != source and copy is False:
         raise BufferError(f"a tensor on {runtime.device} cannot be exported to the host without a copy")
     consumer = _stream_to_order(stream, target)
-    copied = bool(copy) or target != source
+    # PyTorch cannot take negative strides.
+    copied = bool(copy) or target != source or (copy is None and min(tensor.strides, default=0) < 0)
     if target == HOST and copied:
         view = tensor.download()
     else:
@@ -79,5 +80,6 @@ def produce(
             tensor.order_before(consumer)
         elif target == HOST and not runtime.closed:
             runtime.synchronize()  # Handing over host memory counts as a wait, so a fault surfaces here.
+        tensor.expose()
         view = tensor.view()
     return view.capsule(target, max_version is not None and max_version[0] >= VERSION[0], copied)

@@ -17,6 +17,8 @@ PREFIX = "hf:"
 _LOCATION_ENTRY = rb"\x0a\x08location\x12([\x80-\xff]?[\x01-\x7f])"
 
 _GGUF_SHARD = r"(.*)-[0-9]{5}-of-([0-9]{5})\.gguf"
+WEIGHT_STEMS = ("model", "diffusion_pytorch_model")
+"""What transformers and diffusers call their weights' files."""
 _OPTIONAL_FILES = (
     "generation_config.json",
     "tokenizer.json",
@@ -105,6 +107,29 @@ def _fetch_folder(repository: str, folder: list[str], weights: str = "model.safe
         with contextlib.suppress(_AbsentError):
             _download(repository, *folder, name)
     return os.path.dirname(config)
+
+
+def fetch_weights(name: str) -> str:
+    """Downloads a file of weights, an index with its shards, or a folder's usual one of those, and gives its path."""
+    repository, parts = _split(name, 2, "'hf:org/repo', 'hf:org/repo/folder' or 'hf:org/repo/file'")
+    if name.lower().endswith(".gguf"):
+        return fetch_language_model(name)
+    named = bool(parts) and name.endswith((".safetensors", ".json"))
+    folder = parts[:-1] if named else parts
+    usual = [f"{stem}.safetensors{index}" for stem in WEIGHT_STEMS for index in ("", ".index.json")]
+    absent = []
+    for filename in parts[-1:] if named else usual:
+        try:
+            path = _download(repository, *folder, filename)
+        except _AbsentError as error:
+            absent.append(error)
+            continue
+        for shard in _safetensors_shards(path) if filename.endswith(".json") else []:
+            _download(repository, *folder, shard)
+        return path
+    raise ModelError(f"{absent[0]}{'' if named else f' (nor any of {usual[1:]}; name the file in full)'}") from absent[
+        0
+    ]
 
 
 def fetch_language_model(name: str) -> str:

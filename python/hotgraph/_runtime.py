@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, overload
 
+import hotgraph
 from hotgraph import _core, _dlpack
 from hotgraph._arguments import optional_count
 from hotgraph._devices import choose_device, default_options
-from hotgraph._text import tensor_type
-from hotgraph._types import Array, DType, public_dtype
+from hotgraph._tensor import GpuTensor as GpuTensor
+from hotgraph._tensor import active
+from hotgraph._types import DType
 from hotgraph._values import UnfitValueError, Value, read_value
+from hotgraph._weights import Registry, Weights
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+    from hotgraph._compile import CompiledFunction
+    from hotgraph._session import Precision
 
 _MAX_THREADS = 4096
 
@@ -42,6 +48,8 @@ class DeviceRuntime:
         options.memory_limit = optional_count("memory_limit", memory_limit)
         options.vendor_libraries = bool(vendor_libraries)
         self._native = _core.Runtime(choose_device(device), options)
+        self._workspace = _core.Workspace.of(self._native)
+        self._registry = Registry()
 
     @property
     def device(self) -> str:
@@ -53,17 +61,56 @@ class DeviceRuntime:
         """The hardware, for people."""
         return self._native.description
 
+    @property
+    def weights(self) -> Weights:
+        """The named weights that this runtime's compiled functions and eager calls share."""
+        return Weights(self)
+
     def tensor(self, data: object) -> GpuTensor:
         """Puts an array on the device, keeping its type.
 
         Host memory is copied. A GpuTensor on the same device, or any DLPack tensor on the same GPU, is shared without
         a copy, and this runtime's later work waits for what its producer has queued so far.
         """
+        if isinstance(data, GpuTensor) and data._runtime is self and (active.trace or type(data) is not GpuTensor):
+            return data
         try:
             value = self._read(data)
         except UnfitValueError as given:
             raise given.explained("data", "an array of real numbers") from given.__cause__
         return GpuTensor(self._native.upload(value) if isinstance(value, _core.View) else value, self)
+
+    @overload
+    def compile(
+        self,
+        fn: Callable[..., Any],
+        *,
+        precision: Precision | None = None,
+        fuse: bool = True,
+        stream_weights: bool = False,
+    ) -> CompiledFunction: ...
+
+    @overload
+    def compile(
+        self, *, precision: Precision | None = None, fuse: bool = True, stream_weights: bool = False
+    ) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
+
+    def compile(
+        self,
+        fn: Callable[..., Any] | None = None,
+        *,
+        precision: Precision | None = None,
+        fuse: bool = True,
+        stream_weights: bool = False,
+    ) -> Any:
+        """Makes a session of a function over `hotgraph.ops`, which can also be called as the function. A decorator too.
+
+        The function is traced once for each set of shapes, types and arguments that are not tensors. Its work is fused,
+        and each call queues it as one submission. The options are those of `hotgraph.load`.
+        """
+        options = hotgraph._session.session_options(precision, fuse, stream_weights)
+        make = functools.partial(hotgraph._compile.CompiledFunction, runtime=self, options=options)
+        return make if fn is None else make(fn)
 
     def synchronize(self) -> None:
         """Waits for the queued work, and raises any fault that it met."""
@@ -84,6 +131,9 @@ class DeviceRuntime:
 
     def close(self) -> None:
         """Waits, trims, and refuses new work. Tensors that are still alive can be read."""
+        self._workspace.forget_calls()
+        for weight in self.weights._all().values():
+            weight.evict()
         self._native.close()
 
     def __enter__(self) -> DeviceRuntime:
@@ -102,69 +152,6 @@ class DeviceRuntime:
             if data.device == self.device == "cpu":
                 return self._native.wrap(_dlpack.consume(data, None))
         return read_value(data, self._native, dtype)
-
-
-class GpuTensor:
-    """A tensor on a runtime's device, the CPU included. `DeviceRuntime.tensor` and sessions make them."""
-
-    __slots__ = ("__weakref__", "_native", "_runtime")
-
-    def __init__(self, native: _core.Tensor, runtime: DeviceRuntime) -> None:
-        self._native = native
-        self._runtime = runtime
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._native.shape)
-
-    @property
-    def dtype(self) -> DType:
-        """A NumPy dtype, or "bfloat16"."""
-        return public_dtype(self._native.dtype)
-
-    @property
-    def device(self) -> str:
-        return self._runtime.device
-
-    def numpy(self) -> Array:
-        """Waits for the queued work and copies the elements to a new array. bfloat16 is widened to float32."""
-        return self._native.download().numpy()
-
-    def copy_from(self, source: object) -> None:
-        """Overwrites the elements with those of an array or a tensor of the same type and shape."""
-        try:
-            value = self._runtime._read(source, self.dtype)
-        except UnfitValueError as given:
-            raise given.explained("source", tensor_type(self.dtype, self.shape)) from given.__cause__
-        self._native.copy_from(value)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("a GpuTensor becomes a NumPy array only by a copy; on the CPU, np.from_dlpack shares it")
-        array = self.numpy()
-        return array if dtype is None else array.astype(dtype, copy=False)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        """Exports the tensor. On CUDA the consumer's stream waits for the work queued so far, and the host does not.
-
-        A consumer on any stream but the default one must keep the tensor alive until its own work on it is done.
-        """
-        return _dlpack.produce(
-            self._native, self._runtime._native, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
-        )
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.device_of(self.device)
-
-    def __repr__(self) -> str:
-        return f"<hotgraph.GpuTensor {tensor_type(self.dtype, self.shape)} on {self.device}>"
 
 
 _shared_runtimes: dict[str, DeviceRuntime] = {}

@@ -188,6 +188,15 @@ def _read_shapes(shapes: Shapes | None) -> dict[str, list[int]]:
     return sizes
 
 
+def session_options(precision: str | None, fuse: bool, stream_weights: bool) -> _core.SessionOptions:
+    if precision not in (None, *PRECISIONS):
+        raise InputError(f"precision: expected None or one of {list(PRECISIONS)}, given {precision!r}")
+    options = _core.SessionOptions()
+    options.precision = _core.Precision.stored if precision is None else PRECISIONS[precision]
+    options.fuse, options.stream_weights = bool(fuse), bool(stream_weights)
+    return options
+
+
 def open_session(
     model: ModelSource,
     device: DeviceRuntime | str,
@@ -198,13 +207,10 @@ def open_session(
     checks: bool = False,
 ) -> GraphSession:
     """`load`, and with `checks` also the verifier after each phase and a poisoned, guarded arena."""
-    if precision not in (None, *PRECISIONS):
-        raise InputError(f"precision: expected None or one of {list(PRECISIONS)}, given {precision!r}")
+    options = session_options(precision, fuse, stream_weights)
     if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"model: expected a path, bytes or 'hf:org/repo/file.onnx', given {type(model).__name__}")
-    options = _core.SessionOptions()
-    options.precision = _core.Precision.stored if precision is None else PRECISIONS[precision]
-    options.fuse, options.stream_weights, options.checks = bool(fuse), bool(stream_weights), checks
+    options.checks = checks
     runtime = runtime_for(device)
     if isinstance(model, bytes | bytearray | memoryview):
         return GraphSession(_core.load_bytes(bytes(model), runtime._native, options), runtime)

@@ -1,0 +1,223 @@
+"""Python functions over hotgraph.ops, traced and replayed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from hotgraph import _core, _tree
+from hotgraph._errors import DeviceError, InputError
+from hotgraph._explain import Explanation, explanation
+from hotgraph._recording import Trace
+from hotgraph._runtime import DeviceRuntime
+from hotgraph._session import BoundRun, GraphSession, Shapes, _read_shapes, _wanted_outputs
+from hotgraph._signature import Call, Placeholder
+from hotgraph._tensor import GpuTensor, active
+from hotgraph._types import TensorInfo
+
+_CACHED_SIGNATURES = 128
+
+
+class _Variant:
+    """The function as it was traced for one signature."""
+
+    def __init__(self, function: Callable[..., Any], family: _core.Function, call: Call) -> None:
+        self._structure, self._leaves = call.structure, call.outline()
+        self.inputs = [TensorInfo(x.name, x.dtype, x.shape) for x in self._leaves if isinstance(x, Placeholder)]
+        recording = call.runtime._workspace.record()
+        results: list[Any] = []
+        with Trace(recording, call.runtime) as trace:
+            trace.note_place()
+            args, kwargs = call.traced(trace)
+            self._returned = _tree.flatten(function(*args, **kwargs), results)
+            paths = _tree.paths(self._returned, "" if _names_its_items(self._returned) else "output")
+            self.outputs = [
+                TensorInfo(path, x.dtype, x.shape)
+                for path, x in zip(paths, results, strict=True)
+                if isinstance(x, GpuTensor)
+            ]
+            # A plan needs a result, even if the function only writes.
+            tensors = [x for x in results if isinstance(x, GpuTensor)] or [trace.tensor(np.empty(0))]
+            handles = [trace.handle(x) for x in tensors]
+        self._fixed = {index: x for index, x in enumerate(results) if not isinstance(x, GpuTensor)}
+        self._count = len(results)
+        del results, tensors  # The recording must see which tensors have outlived the function.
+        self.native = family.add(recording, handles)
+        self.writes = self.native.writes()
+
+    def run(self, call: Call) -> list[Any]:
+        if call.on_host:
+            return self.native.run(call.values)
+        return [GpuTensor(tensor, call.runtime) for tensor in self.native.enqueue(call.values)]
+
+    def returned(self, tensors: list[Any]) -> Any:
+        given = iter(tensors)
+        leaves = (self._fixed[index] if index in self._fixed else next(given) for index in range(self._count))
+        return _tree.unflatten(self._returned, leaves)
+
+    def arguments(self, fill: Callable[[Placeholder], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those that it was traced with, but for the inputs."""
+        leaves = (fill(x) if isinstance(x, Placeholder) else x for x in self._leaves)
+        args, kwargs = _tree.unflatten(self._structure, leaves)
+        return args, kwargs
+
+    def select(self, outputs: Iterable[str] | None) -> dict[str, int]:
+        places = {info.name: index for index, info in enumerate(self.outputs)}
+        for name in (wanted := _wanted_outputs(outputs)):
+            if name not in places:
+                raise InputError(f"unknown output {name!r}: expected one of {list(places)}")
+        return {name: places[name] for name in wanted} or places
+
+
+def _names_its_items(structure: _tree.Structure) -> bool:
+    return structure is not None and (not issubclass(structure[0], tuple | list) or hasattr(structure[0], "_fields"))
+
+
+class _Bound:
+    """Gives a bound function the face of a bound session."""
+
+    def __init__(self, native: _core.BoundFunction, inputs: list[str], outputs: dict[str, int]) -> None:
+        self.run = native.run
+        self.inputs = lambda: list(zip(inputs, native.inputs(), strict=True))
+        self.outputs = lambda: [(name, native.outputs()[index]) for name, index in outputs.items()]
+
+
+class CompiledFunction(GraphSession):
+    """A function that is traced once for each signature, made by `DeviceRuntime.compile`. Thread-safe.
+
+    Call it as the function itself. As a session, it names its inputs after the function's parameters, and `inputs`,
+    `outputs` and `explain()` describe its last call.
+    """
+
+    def __init__(self, function: Callable[..., Any], runtime: DeviceRuntime, options: _core.SessionOptions) -> None:
+        if not callable(function):
+            raise InputError(f"compile: expected a function, given {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._runtime = runtime
+        self._family = runtime._workspace.function(self._name, options)
+        self._variants: OrderedDict[Hashable, _Variant] = OrderedDict()
+        self._last: _Variant | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:
+            self._signature = inspect.signature(lambda *args, **kwargs: None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Host arrays give NumPy arrays. With any tensor on the device, or none at all, the results are GpuTensors."""
+        if active.trace is not None:
+            return self._function(*args, **kwargs)
+        variant, call = self._prepare(args, kwargs)
+        return variant.returned(variant.run(call))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._last.inputs) if self._last else []
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._last.outputs) if self._last else []
+
+    def run(self, feeds: Mapping[str, object], *, outputs: Iterable[str] | None = None) -> dict[str, Any]:
+        """Takes the arguments by name. A result is "output", "output.0" and so on, or is named by its key."""
+        variant, call = self._prepare(*self._arguments(feeds))
+        wanted = variant.select(outputs)
+        results = variant.run(call)
+        return {name: results[index] for name, index in wanted.items()}
+
+    def bind(self, feeds: Mapping[str, object], outputs: Iterable[str] | None = None) -> BoundRun:
+        variant, call = self._prepare(*self._arguments(feeds))
+        wanted = variant.select(outputs)
+        names = [info.name for info in variant.inputs]
+        return BoundRun(_Bound(variant.native.bind(call.values), names, wanted), self._runtime)  # type: ignore[arg-type]
+
+    def explain(self, shapes: Shapes | None = None) -> Explanation:
+        """The plan of the last call, or of one like it with these shapes. It runs nothing.
+
+        Before the first call, every input needs a shape, and is float32.
+        """
+        return explanation(self._session(shapes).explain({}))
+
+    def close(self) -> None:
+        """Refuses new work, and gives back the plans, the arenas and what was packed for this function alone."""
+        with self._lock:
+            self._closed, self._last = True, None
+            variants, self._variants = self._variants, OrderedDict()
+        self._family.close()
+        variants.clear()
+
+    def __repr__(self) -> str:
+        return f"<hotgraph.GraphSession of {self._name}{self._signature} on {self._runtime.device}>"
+
+    def _operators(self) -> dict[str, int]:
+        return {}
+
+    def _graph_after(self, phase: str, shapes: Shapes | None = None) -> str:
+        return self._session(shapes).graph_after(phase, {})
+
+    def _arguments(self, feeds: Mapping[str, object]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Takes the names of parameters, and those of `inputs` for the tensors inside the last call's arguments."""
+        if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
+            raise InputError(
+                f"feeds: expected a mapping of the parameters {self._signature} to values, given {feeds!r}"
+            )
+        named = dict(feeds)
+        if self._last and any("." in name for name in named) and set(named) == {info.name for info in self.inputs}:
+            return self._last.arguments(lambda info: named[info.name])
+        args: list[Any] = []
+        for name, parameter in self._signature.parameters.items():
+            if name not in named or parameter.kind > parameter.VAR_POSITIONAL:
+                break
+            args += named.pop(name) if parameter.kind is parameter.VAR_POSITIONAL else [named.pop(name)]  # type: ignore[arg-type]
+        return tuple(args), named
+
+    def _session(self, shapes: Shapes | None) -> _core.Session:
+        sizes = {name: tuple(shape) for name, shape in _read_shapes(shapes).items()}
+        if self._last is None:
+            args, kwargs = self._arguments({n: Placeholder(n, np.dtype(np.float32), s) for n, s in sizes.items()})
+        elif not sizes:
+            return self._last.native.session()
+        else:
+            if unknown := sorted(sizes.keys() - (names := [info.name for info in self.inputs])):
+                raise InputError(f"unknown input {unknown[0]!r}: expected one of {names}")
+            args, kwargs = self._last.arguments(lambda x: Placeholder(x.name, x.dtype, sizes.get(x.name, x.shape)))
+        return self._variant(Call(self._runtime, self._signature, args, kwargs)).native.session()
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Variant, Call]:
+        if active.trace is not None:
+            raise InputError(f"inside a compiled function, call {self._name} as a function")
+        call = Call(self._runtime, self._signature, args, kwargs)
+        variant = self._variant(call)
+        if variant.writes and (entangled := variant.native.entangled(call.values)):
+            call = call.closing_over(entangled)
+            variant = self._variant(call)
+        self._last = variant
+        return variant, call
+
+    def _variant(self, call: Call) -> _Variant:
+        with self._lock:
+            if self._closed:
+                raise DeviceError("the session is closed")
+            variant = self._variants.get(call.key)
+            if variant is not None:
+                self._variants.move_to_end(call.key)
+                return variant
+        variant = _Variant(self._function, self._family, call)
+        with self._lock:
+            variant = self._variants.setdefault(call.key, variant)
+            oldest = self._variants.popitem(last=False) if len(self._variants) > _CACHED_SIGNATURES else None
+        del oldest  # Freeing may wait for the device, so it comes after the lock.
+        return variant
