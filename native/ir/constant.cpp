@@ -1,7 +1,9 @@
 #include "ir/constant.h"
 
 #include <cstring>
+#include <unordered_set>
 
+#include "base/text.h"
 #include "ir/key.h"
 #include "ir/views.h"
 
@@ -11,6 +13,38 @@ namespace {
 /// A weight that would take more ops than this to recompute is held instead. That bounds the depth of the recursion,
 /// and the repeated work where operands are shared.
 constexpr int kMaxLoadCost = 64;
+
+/// A few bytes of a file can ask for a constant of any size. Past these many elements, one is refused unless it is in
+/// proportion to the data that it is computed from.
+constexpr int64_t kMaxUnfoundedWeight = int64_t{1} << 30;
+constexpr int64_t kMaxUnfoundedLiteral = int64_t{1} << 26;
+constexpr int64_t kMaxGrowth = 64;
+
+/// The elements of the constants that these were folded from in the end, each counted once.
+int64_t source_elements(std::span<const ConstantPtr> inputs) {
+  std::vector<ConstantPtr> pending(inputs.begin(), inputs.end());
+  std::unordered_set<ConstantPtr> seen{nullptr};
+  int64_t count = 0;
+  while (!pending.empty()) {
+    const ConstantPtr constant = std::move(pending.back());
+    pending.pop_back();
+    if (!seen.insert(constant).second) continue;
+    if (const auto recipe = constant->recipe()) {
+      pending.insert(pending.end(), recipe->operands.begin(), recipe->operands.end());
+    } else if (constant->is_weight()) {
+      count += constant->type().count();
+    }
+  }
+  return count;
+}
+
+void check_growth(std::span<const ConstantPtr> inputs, const TensorType& result, int64_t most_unfounded) {
+  if (result.count() <= most_unfounded) return;
+  if (const int64_t stored = source_elements(inputs); result.count() / kMaxGrowth > stored) {
+    fail<InputError>("the constant ", result, " would be made from only ", stored, " stored elements; past ",
+                     most_unfounded, " elements, one may have at most ", kMaxGrowth, " times as many as its sources");
+  }
+}
 
 HostTensor view_of(const Op& view, HostTensor x, const TensorType& result) {
   auto placement = place_view(view, x.shape, {x.strides, 0});
@@ -87,10 +121,12 @@ void Constant::append_key(std::string& key) const {
 }
 
 ConstantPtr Folder::literal(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) const {
+  check_growth(inputs, result, kMaxUnfoundedLiteral);
   return Constant::literal(compute(evaluator_, op, inputs, result));
 }
 
 ConstantPtr Folder::weight(const Op& op, std::span<const ConstantPtr> inputs, const TensorType& result) {
+  check_growth(inputs, result, kMaxUnfoundedWeight);
   std::string key;
   append_key(key, op);
   int cost = 1;
