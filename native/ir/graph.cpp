@@ -1,6 +1,9 @@
 #include "ir/graph.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "ir/prefetch.h"
 
 namespace hotgraph {
 namespace {
@@ -67,7 +70,8 @@ void Graph::sort() {
     node.index = kUnseen;
     node.uses = 0;
   }
-  order_.clear();
+  const std::vector<Value> last_order = std::exchange(order_, {});
+  order_.reserve(last_order.size());
 
   // Depth first, which computes each value shortly before its first reader.
   struct Visit {
@@ -77,7 +81,10 @@ void Graph::sort() {
   std::vector<Visit> path;
   const auto read = [&](Value& value) {
     value = resolved(value);
-    if (value != nullptr && value->uses++ == 0) path.push_back({value, 0});
+    if (value == nullptr || value->uses++ > 0) return;
+    path.push_back({value, 0});
+    // The way down mostly retraces the last order backwards.
+    prefetch_ahead(last_order, last_order.size() - path.size() - order_.size(), -1);
   };
   for (Value& output : outputs) {
     read(output);

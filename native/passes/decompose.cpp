@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ir/prefetch.h"
 #include "passes/phases.h"
 #include "passes/rewrite.h"
 
@@ -105,7 +106,7 @@ Value definition(Builder& b, const Node& node) {
 bool replace_refused(Builder& b, const Target& target) {
   Graph& graph = b.graph();
   bool changed = false;
-  for (Value node : graph.order()) {
+  for (Value node : walk(graph)) {
     Graph::follow_replacements(node);
     if (!node->is<op::Norm, op::Softmax, op::Attention>() || target.accepts(*node)) continue;
     b.set_source(node->sources.empty() ? std::nullopt : std::optional(node->sources[0]));

@@ -1,6 +1,7 @@
 // The depth-first order computes a value as late as it can, which keeps a large tensor alive until a side output that
 // only summarizes it is reached. So a node that makes far less than it reads runs as soon as its inputs exist.
 
+#include "ir/prefetch.h"
 #include "passes/phases.h"
 
 namespace hotgraph::passes {
@@ -20,7 +21,7 @@ void order_for_memory(Graph& graph) {
   const std::vector<Value>& nodes = graph.order();
   std::vector<std::vector<Value>> eager_readers(nodes.size());
   std::vector<int> waiting(nodes.size());
-  for (Value node : nodes) {
+  for (Value node : walk(graph)) {
     if (!is_eager(*node)) continue;
     for (Value input : node->inputs) {
       if (input == nullptr) continue;
@@ -41,10 +42,10 @@ void order_for_memory(Graph& graph) {
       }
     }
   };
-  for (Value node : nodes) {
+  for (Value node : walk(graph)) {
     if (node->is<op::Input, op::Const>()) place(node);
   }
-  std::ranges::for_each(nodes, place);
+  std::ranges::for_each(walk(graph), place);
   graph.reorder(std::move(order));
 }
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "ir/prefetch.h"
+
 namespace hotgraph::passes {
 namespace {
 
@@ -31,8 +33,8 @@ Value first_that_fits(Builder& b, Value node, std::initializer_list<Rule> rules)
 void rewrite(Builder& b, std::initializer_list<Rule> rules) {
   Graph& graph = b.graph();
   bool changed = false;
-  for (Value node : graph.order()) {
-    Graph::follow_replacements(node);
+  for (Value node : walk(graph)) {
+    if (changed) Graph::follow_replacements(node);
     while (Value result = first_that_fits(b, node, rules)) {
       graph.replace(node, result);
       changed = true;

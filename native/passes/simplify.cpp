@@ -1,8 +1,9 @@
 // Rewrites that make the graph smaller, or give one spelling to what exporters write in several.
 
-#include <unordered_map>
+#include <bit>
 
 #include "ir/key.h"
+#include "ir/prefetch.h"
 #include "ir/views.h"
 #include "passes/phases.h"
 #include "passes/rewrite.h"
@@ -154,15 +155,32 @@ void simplify(Builder& b) {
 }
 
 void merge_common_subexpressions(Graph& graph) {
-  std::unordered_map<std::string, Value> seen(graph.order().size());
-  std::string key;
-  for (Value node : graph.order()) {
-    Graph::follow_replacements(node);
+  const auto write_key = [](std::string& key, const Node& node) {
     key.clear();
-    append_key(key, node->op);
-    for (Value input : node->inputs) add_to_key(key, input);
-    const auto [first, is_new] = seen.try_emplace(key, node);
-    if (!is_new) graph.replace(node, first->second);
+    append_key(key, node.op);
+    for (Value input : node.inputs) add_to_key(key, input);
+  };
+  // An open-addressed table of hashes. A map of the keys themselves outgrows the caches on a large graph.
+  struct Entry {
+    uint32_t hash = 0;
+    int index = -1;
+  };
+  std::vector<Entry> seen(std::bit_ceil(2 * graph.order().size()));
+  std::string key, other_key;
+  for (Value node : walk(graph)) {
+    Graph::follow_replacements(node);
+    write_key(key, *node);
+    const auto hash = static_cast<uint32_t>(std::hash<std::string>()(key));
+    for (size_t slot = hash; node->replacement == nullptr; ++slot) {
+      Entry& entry = seen[slot & (seen.size() - 1)];
+      if (entry.index < 0) {
+        entry = {hash, node->index};
+        break;
+      }
+      if (entry.hash != hash) continue;
+      write_key(other_key, *graph.order()[entry.index]);
+      if (other_key == key) graph.replace(node, graph.order()[entry.index]);
+    }
   }
   graph.sort();
 }
