@@ -25,6 +25,8 @@ from benchmarks.common import (
 )
 
 ERROR_LIMIT = 1e-4
+# Each layer rounds its input to 8 bits, so one sum's last bit can move many later values by a step.
+INT8_ERROR_LIMIT = 0.2
 LEGEND = """\
 Times are medians. ratio: ONNX Runtime's time over hotgraph's; higher is better.
 error: relative L2 against ONNX Runtime."""
@@ -52,10 +54,14 @@ print(flush=True)
 """
 
 
-def _minilm(settings: Settings) -> Path:
+def _published(file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return settings.minilm or Path(hf_hub_download(PUBLISHED_MINILM, "onnx/model.onnx"))
+    return Path(hf_hub_download(PUBLISHED_MINILM, f"onnx/{file}.onnx"))
+
+
+def _minilm(settings: Settings) -> Path:
+    return settings.minilm or _published("model")
 
 
 def _take_turns(ours: Callable[[], float], peer: Callable[[], float], turns: int, calls: int) -> Row:
@@ -63,7 +69,7 @@ def _take_turns(ours: Callable[[], float], peer: Callable[[], float], turns: int
     return {"hotgraph_ms": ours_ms, "onnxruntime_ms": peer_ms, "ratio": peer_ms / ours_ms}
 
 
-def _warm_runs(model: Path, feeds: Feeds, settings: Settings) -> Row:
+def _warm_runs(model: Path, feeds: Feeds, settings: Settings, error_limit: float = ERROR_LIMIT) -> Row:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -79,7 +85,7 @@ def _warm_runs(model: Path, feeds: Feeds, settings: Settings) -> Row:
         )
         row["error"] = relative_error(session.run(feeds)[session.outputs[0].name], peer.run(None, feeds)[0])
         row |= {"steps": len(session.explain().steps), "arena_over_peak": arena_over_peak(session)}
-    return judged(row, ERROR_LIMIT)
+    return judged(row, error_limit)
 
 
 def _resnet50(settings: Settings) -> Row:
@@ -112,6 +118,9 @@ def _new_length(settings: Settings) -> Row:
 
 _MEASURES: dict[str, Callable[[Settings], Row]] = {
     "minilm-b1": lambda settings: _warm_runs(_minilm(settings), text_feeds(128), settings),
+    "minilm-int8-b1": lambda settings: _warm_runs(
+        _published("model_quantized"), text_feeds(128), settings, INT8_ERROR_LIMIT
+    ),
     "resnet50-b1": _resnet50,
     "minilm-first-result": _first_result,
     "minilm-new-length": _new_length,

@@ -27,8 +27,6 @@ CACHE = Path(__file__).parents[1] / "build" / f"node-tests-onnx-{onnx.__version_
 # A test may be refused only for these, for an opset before 7, or for an input or output of another type.
 REFUSED_OPERATORS = {"Adagrad", "Adam", "Momentum", "ImageDecoder"}
 REFUSED_FORMS = {"test_dequantizepacked_mxfp4"}
-REFUSED_OPERATORS |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv"}
-REFUSED_OPERATORS |= {"ConvInteger", "MatMulInteger"}
 ELEMENT_TYPES = {
     onnx.TensorProto.DataType.Value(name)
     for name in (

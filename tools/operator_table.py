@@ -23,6 +23,8 @@ NOTES = {
     "Conv": "Up to three spatial axes, like the other convolutions and the pools",
     "DequantizePacked": "The block formats of [language models](language-models.md), decoded to floats at load",
     "Det": "Up to 1,024 rows",
+    "FusedConv": "Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid, HardSwish or Tanh",
+    "FusedGemm": "Relu, LeakyRelu, Sigmoid, HardSigmoid, Softplus, Softsign or Tanh",
     "LabelEncoder": "No strings",
     "LinearRegressor": "No PROBIT",
     "RoiAlign": "`sampling_ratio` up to 256",

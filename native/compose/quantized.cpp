@@ -23,8 +23,11 @@ Codes as_type(Builder& b, const Codes& x, DType dtype) {
   return {moved(x.codes), moved(x.zero ? x.zero : b.scalar(0, x.codes->dtype))};
 }
 
+/// The answer for a weight is folded, so that later plans do not read it again.
 bool is_zero(Builder& b, Value x) {
-  return x->is<op::Const>() && std::ranges::all_of(b.evaluate(x).integers(), [](int64_t value) { return value == 0; });
+  if (!x->is<op::Const>()) return false;
+  if (x->count() > 1) x = b.reduce(Reduction::Max, b.cast(x, DType::Bool), Dims::axes(x->rank()));
+  return x->count() == 1 && b.evaluate(x).integers()[0] == 0;
 }
 
 bool is_per_column(Value x) { return !x || x->count() == 1 || x->count() == x->shape[-1]; }
@@ -83,12 +86,26 @@ Value dequantize(Builder& b, const Quantized& x) {
   return b.mul(centred(b, x, DType::F32), b.cast(x.scale, DType::F32));
 }
 
+// One Map, and not one for each operation: a model has hundreds of these, and each node adds to a new shape's cost.
 Value to_codes(Builder& b, Value scaled, Value zero, DType dtype, CodeRange range) {
-  Value whole = b.map(ScalarOp::Round, {scaled});
+  op::Map map = copy_map(DType::F32);
   // float32 cannot hold the ends of a 32-bit range.
-  if (size_of(dtype) > 2) whole = b.cast(clamp(b, whole, -0x1p40, 0x1p40), DType::I64);
-  if (zero) whole = b.add(whole, b.cast(zero, whole->dtype));
-  return b.cast(clamp(b, whole, static_cast<double>(range.least), static_cast<double>(range.most)), dtype);
+  const DType wide = size_of(dtype) > 2 ? DType::F64 : DType::F32;
+  const auto last = [&] { return static_cast<uint16_t>(map.program.size() - 1); };
+  const auto apply = [&](ScalarOp op, DType type) { map.program.push_back({op, type, {last()}}); };
+  const auto combine = [&](ScalarOp op, const Instruction& operand) {
+    const uint16_t left = last();
+    map.program.push_back(operand);
+    if (operand.type != wide) apply(ScalarOp::Cast, wide);
+    map.program.push_back({op, wide, {left, last()}});
+  };
+  apply(ScalarOp::Round, DType::F32);
+  if (wide != DType::F32) apply(ScalarOp::Cast, wide);
+  if (zero) combine(ScalarOp::Add, {ScalarOp::Input, zero->dtype, {1}});
+  combine(ScalarOp::Max, {ScalarOp::Literal, wide, {}, integer_scalar(range.least)});
+  combine(ScalarOp::Min, {ScalarOp::Literal, wide, {}, integer_scalar(range.most)});
+  apply(ScalarOp::Cast, dtype);
+  return b.emit(std::move(map), zero ? std::vector{scaled, zero} : std::vector{scaled});
 }
 
 Quantized quantize_dynamically(Builder& b, Value x) {
