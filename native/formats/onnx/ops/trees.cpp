@@ -144,7 +144,10 @@ Value tree_ensemble(Builder& b, const Call& c) {
                        missing_is_true(node, i)};
     if (test.mode == kMember) {
       // A set becomes a chain of tests for its members, headed by one that decides only about NaN.
-      for (test.mode = kEqual; member != members.end() && !std::isnan(test.threshold = *member++);) {
+      test.mode = kEqual;
+      while (member != members.end()) {
+        test.threshold = *member++;
+        if (std::isnan(test.threshold)) break;
         const int64_t link = forest.add_node();
         forest.split(link, test);
         test.if_false = link;
