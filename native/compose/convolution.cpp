@@ -6,6 +6,26 @@
 namespace hotgraph::compose {
 namespace {
 
+/// Bounds the tables that one axis needs on the host.
+constexpr int64_t kMostTaps = 1 << 20;
+
+/// Replaces the weight's axis for one spatial axis by [taps, phases], with the taps reversed, and zeros in the gaps of
+/// a dilation and beyond the end. It reads only constants, so it folds wherever the weight is one.
+Value split_into_phases(Builder& b, Value w, const op::Window& window, int spatial_axis) {
+  const int axis = w->rank() - window.size.size() + spatial_axis;
+  const int64_t stride = window.strides[spatial_axis], dilation = window.dilations[spatial_axis];
+  const int64_t span = reach(window, spatial_axis), taps = ceil_div(span, stride);
+  if (taps * stride > kMostTaps) fail<UnsupportedError>("a kernel that spans ", taps * stride, " elements is too long");
+  const HostTensor sources = HostTensor::allocate({DType::I64, {taps, stride}});
+  const HostTensor exists = HostTensor::allocate({DType::Bool, sources.shape + Shape::filled(w->rank() - 1 - axis, 1)});
+  for (int64_t i = 0; i < taps * stride; ++i) {
+    const int64_t position = (taps - 1 - i / stride) * stride + i % stride;
+    sources.as<int64_t>()[i] = std::min(position, span - 1) / dilation;
+    exists.as<bool>()[i] = position < span && position % dilation == 0;
+  }
+  return b.where(b.literal(exists), b.gather(w, b.literal(sources), axis), b.scalar(0, w->dtype));
+}
+
 /// From [N, groups * phases * O, positions...] to [N, groups * O, positions * phases...]. With one group and one
 /// spatial axis, that is only a view of channels-last memory.
 Value interleave_phases(Builder& b, Value y, const Dims& phases, int64_t groups) {
@@ -42,18 +62,14 @@ Value transposed_filters(Builder& b, Value w, const op::Window& window, int64_t 
   if (w->shape[0] % groups != 0) fail<InputError>("the weight ", w->type(), " does not make ", groups, " groups");
   const int rank = window.size.size();
   const int64_t inputs = w->shape[0] / groups, outputs = w->shape[1];
-  Shape split{groups, inputs, outputs};
+  w = b.reshape(w, Shape{groups, inputs, outputs} + window.size);
   Dims taps, tap_axes, phase_axes;
   for (int axis = 0; axis < rank; ++axis) {
-    taps.push_back(ceil_div(reach(window, axis), window.strides[axis]));
-    w = dilated(b, w, 2 + axis, window.dilations[axis]);
-    w = padded(b, w, 2 + axis, 0, taps[axis] * window.strides[axis] - w->shape[2 + axis]);
-    tap_axes.push_back(split.size());
-    phase_axes.push_back(split.size() + 1);
-    split = split + Shape{taps[axis], window.strides[axis]};
+    w = split_into_phases(b, w, window, axis);
+    tap_axes.push_back(3 + 2 * axis);
+    phase_axes.push_back(4 + 2 * axis);
+    taps.push_back(w->shape[tap_axes[axis]]);
   }
-  w = b.reshape(w, split);
-  for (const int64_t axis : tap_axes) w = flipped(b, w, static_cast<int>(axis));
   w = b.permute(w, Dims{0} + phase_axes + Dims{2, 1} + tap_axes);
   return b.reshape(w, Shape{extent_of(w, 0, 2 + rank), inputs} + taps);
 }

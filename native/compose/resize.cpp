@@ -125,8 +125,11 @@ Value resize(Builder& b, Value x, std::vector<ResizeAxis> axes, const ResizeMeth
   if (y->count() == 0) fail<InputError>("cannot resize the empty ", y->type(), " to ", shape);
 
   std::erase_if(axes, [&](const Axis& axis) { return stays_as_it_is(axis, method); });
-  // Shrinking first keeps the intermediate results small.
-  std::ranges::stable_sort(axes, {}, &Axis::scale);
+  // Shrinking first keeps the intermediate results small. Inner axes, whose gathers move the shortest runs, go where
+  // the tensor is smallest.
+  std::ranges::stable_sort(axes, {}, [](const Axis& axis) {
+    return std::pair(axis.scale(), axis.scale() > 1 ? -axis.number : axis.number);
+  });
   if (method.interpolation == Interpolation::Nearest) {
     for (const Axis& axis : axes) y = take_nearest(b, y, axis, method);
   } else {
