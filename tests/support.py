@@ -74,6 +74,19 @@ def relative_error(got, want):
     return float(np.linalg.norm((got - want).ravel()) / max(np.linalg.norm(want.ravel()), 1e-30))
 
 
+def assert_close(got, dtype, want, bound):
+    assert (got.dtype, got.shape) == (dtype, want.shape)
+    if dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    got, want = got[finite].astype(np.float64), want[finite].astype(np.float64)
+    assert relative_error(got, want) <= bound
+    # In a large tensor, the norm alone would hide a few wrong elements at the edge of a tile.
+    np.testing.assert_allclose(got, want, rtol=0, atol=4 * bound * np.abs(want).max(initial=0))
+
+
 def run_python(*arguments, **environment):
     """Runs a new interpreter with some more environment variables, and captures its output."""
     command = [sys.executable, *map(str, arguments)]

@@ -4,24 +4,11 @@ import numpy as np
 import pytest
 
 from op_cases import CASES
-from support import load_checked, relative_error
+from support import assert_close, load_checked
 
 # Relative L2 errors. bfloat16 has three bits fewer than float16, and TF32 as many.
 PRECISION_BOUNDS = {"f16": 5e-3, "tf32": 5e-3, "bf16": 4e-2}
 FILE_TYPE_BOUNDS = {np.float16: 5e-3, np.float64: 1e-12}
-
-
-def assert_close(got, dtype, want, bound):
-    assert (got.dtype, got.shape) == (dtype, want.shape)
-    if dtype.kind != "f":
-        np.testing.assert_array_equal(got, want)
-        return
-    finite = np.isfinite(want)
-    np.testing.assert_array_equal(got[~finite], want[~finite])
-    got, want = got[finite].astype(np.float64), want[finite].astype(np.float64)
-    assert relative_error(got, want) <= bound
-    # In a large tensor, the norm alone would hide a few wrong elements at the edge of a tile.
-    np.testing.assert_allclose(got, want, rtol=0, atol=4 * bound * np.abs(want).max(initial=0))
 
 
 def check(case, runtime, bound, file_type=np.float32, **options):

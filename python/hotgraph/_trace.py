@@ -51,6 +51,11 @@ def constant(array: Array) -> GpuTensor:
     return _current().tensor(array)
 
 
+def name_steps(name: str) -> None:
+    """Says what the rest of an op's body is called in faults and explanations, in place of the user's line."""
+    _current().recording.set_place(name)
+
+
 def op(body: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes an op of a function over traced tensors. Each tensor that it gives has memory of its own."""
     number, dispatch = next(_op_numbers), _dispatcher.call

@@ -24,7 +24,7 @@ def relu(input: GpuTensor, inplace: bool = False) -> GpuTensor:
 @op
 def relu6(input: GpuTensor, inplace: bool = False) -> GpuTensor:
     """clamp(input, 0, 6)"""
-    return clamp(_input(input, inplace), 0, 6)
+    return hardtanh(input, 0, 6, inplace)
 
 
 @op
@@ -32,7 +32,9 @@ def hardtanh(input: GpuTensor, min_val: float = -1.0, max_val: float = 1.0, inpl
     """clamp(input, min_val, max_val)"""
     if number("min_val", min_val) > number("max_val", max_val):
         raise unfit("min_val", f"no more than max_val, {max_val}", min_val)
-    return clamp(_input(input, inplace), min_val, max_val)
+    one_of("inplace", inplace, False)
+    dtype = type_of(tensor("input", input))
+    return clamp(input, converted(min_val, dtype), converted(max_val, dtype))
 
 
 @op

@@ -162,7 +162,7 @@ def index_add(input: GpuTensor, dim: int, index: GpuTensor, source: GpuTensor, *
 @op
 def _first_nonzero(input: GpuTensor, count: int) -> tuple[GpuTensor, ...]:
     flat = emit("sort", converted(input, "bool").flatten(), count, True)
-    coordinates = []
+    coordinates: list[GpuTensor] = []
     for size in reversed(input.shape):
         coordinates.insert(0, flat % max(size, 1))
         flat = flat // max(size, 1)
@@ -196,7 +196,8 @@ def _split_key(x: GpuTensor, key: Any) -> tuple[tuple[Any, ...], tuple[int, ...]
     if named > x.ndim:
         raise InputError(f"index: expected at most {x.ndim} indices for shape {list(x.shape)}, given {named}")
     basic: list[Any] = []
-    axes, arrays = [], []
+    axes: list[int] = []
+    arrays = []
     source = place = 0
     for item in items:
         if not isinstance(item, GpuTensor | np.ndarray):
@@ -227,9 +228,13 @@ def _tuples(arrays: Sequence[GpuTensor]) -> GpuTensor:
     return stack([as_indices("index", array).expand(shape) for array in arrays], -1)
 
 
-def _place_of(axes: Sequence[int]) -> int:
-    """The indices' own axes replace the indexed ones if those are neighbours, and otherwise come first."""
-    return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+def _place_of(axes: Sequence[int], arrays: Sequence[GpuTensor]) -> int:
+    """The indices' own axes replace the indexed ones if those are neighbours, and otherwise come first.
+
+    As in PyTorch, an index of rank 0 counts as an integer, whose axis is already gone.
+    """
+    places = {axis - before for before, axis in enumerate(axes) if arrays[before].ndim or len(axes) == 1}
+    return places.pop() if len(places) == 1 else 0
 
 
 def _moved(x: GpuTensor, count: int, source: int, destination: int) -> GpuTensor:
@@ -242,12 +247,12 @@ def getitem(x: GpuTensor, axes: tuple[int, ...], arrays: list[GpuTensor]) -> Gpu
         return emit("gather", x, as_indices("index", arrays[0]), axes[0], False)
     tuples = _tuples(arrays)
     picked = emit("gather_nd", movedim(x, axes, list(range(len(axes)))), tuples)
-    return _moved(picked, tuples.ndim - 1, 0, _place_of(axes))
+    return _moved(picked, tuples.ndim - 1, 0, _place_of(axes, arrays))
 
 
 @op
 def setitem(x: GpuTensor, axes: tuple[int, ...], arrays: list[GpuTensor], values: Operand, kind: str) -> GpuTensor:
-    tuples, place = _tuples(arrays), _place_of(axes)
+    tuples, place = _tuples(arrays), _place_of(axes, arrays)
     rest = [size for axis, size in enumerate(x.shape) if axis not in axes]
     shape = (*rest[:place], *tuples.shape[:-1], *rest[place:])
     updates = element("values", values, type_of(x))

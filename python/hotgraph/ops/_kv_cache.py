@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from hotgraph._arguments import integer
 from hotgraph._errors import InputError
 from hotgraph._tensor import GpuTensor
 from hotgraph._text import tensor_type
-from hotgraph._trace import emit, op, tracing
+from hotgraph._trace import emit, name_steps, op, tracing
 from hotgraph.ops._arguments import shaped, unfit
 from hotgraph.ops._arithmetic import where
 from hotgraph.ops._attention import attention, visible
@@ -20,7 +22,8 @@ _SHORTEST_SPAN = 64
 @op
 def _slots(position: GpuTensor, count: int, capacity: int) -> tuple[GpuTensor, GpuTensor]:
     """Where the next tokens go, and the position after them. Tokens that do not fit go to the spare slot."""
-    # Looking the slots up makes the device report one that is beyond the capacity.
+    # Looking the slots up makes the device report one that is beyond the capacity, under this name.
+    name_steps("KVCache.append (is the cache full?)")
     wanted = emit("gather", positions(capacity), position + positions(count), 0, False)
     fits = position + count <= capacity
     return where(fits, wanted, capacity), where(fits, position + count, position)
@@ -143,22 +146,21 @@ class KVCache:
 
         `key_mask` [batch, capacity] is false for tokens to hide, such as padding. The rest is as in `attention`.
         """
-        # Spans that double keep the work near the length, with few plans.
-        span = self._capacity
-        if not tracing() and self._length is not None:
-            span = min(span, max(_SHORTEST_SPAN, 1 << self._length.bit_length()))
+        span = self._span()
         if key_mask is not None:
             key_mask = shaped("KVCache.attend: key_mask", key_mask, (self._keys.shape[0], self._capacity))[:, :span]
         return attend(
             query, self._keys[:, :, :span], self._values[:, :, :span], self._position, key_mask, scale, window
         )
 
-    def reorder(self, beams: GpuTensor) -> None:
-        """Makes sequence i a copy of what sequence beams[i] was."""
-        if len(getattr(beams, "shape", ())) != 1 or beams.shape[0] != self._keys.shape[0]:
+    def reorder(self, beams: Any) -> None:
+        """Makes sequence i a copy of what sequence beams[i] was. `beams` is a tensor, an array or a list."""
+        beams = np.asarray(beams) if isinstance(beams, list | tuple) else beams
+        if getattr(beams, "shape", None) != self._keys.shape[:1]:
             raise unfit("KVCache.reorder: beams", f"a tensor of {self._keys.shape[0]} indices", beams)
         for stored in (self._keys, self._values):
-            stored.copy_from(index_select(stored, 0, beams))
+            used = stored[:, :, : self._span()]
+            used.copy_from(index_select(used, 0, beams))
 
     def reset(self) -> None:
         """Empties it."""
@@ -166,6 +168,12 @@ class KVCache:
         for state in (self._keys, self._values, self._position):
             state[...] = 0
         self._moved_to(0)
+
+    def _span(self) -> int:
+        """Slots that cover the tokens. Spans that double keep the work near the length, with few plans."""
+        if tracing() or self._length is None:
+            return self._capacity
+        return min(self._capacity, max(_SHORTEST_SPAN, 1 << self._length.bit_length()))
 
     def _moved_to(self, length: int) -> None:
         self._length = None if tracing() or self._length is None else length

@@ -131,6 +131,8 @@ def min(input: GpuTensor, dim: int | GpuTensor | None = None, keepdim: bool = Fa
 def _variance(
     input: GpuTensor, dim: Integers | None, unbiased: bool, keepdim: bool, correction: float | None
 ) -> GpuTensor:
+    if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
+        return _variance(input, None, dim, keepdim, correction)
     x = widened(floats("input", input))
     axes = axes_of(x, dim)
     lost = flag("unbiased", unbiased) if correction is None else number("correction", correction)
