@@ -24,9 +24,8 @@ error: the worst relative L2 against ONNX Runtime; for the quantized MiniLM, 1 l
 
 
 def _spoken_sentences(peer: Side) -> list[str]:
-    """The warm-up comes first. The others speak in different numbers of samples."""
-    by_length = {len(text): text for text in programs.sentences() if len(text) < 140}
-    return ["This warms up.", *by_length.values()]
+    texts = ["This warms up.", *(text for text in programs.sentences() if len(text) < 140)]
+    return list({peer.call(programs.phoneme_count, text)[0]: text for text in texts}.values())
 
 
 def _audio(peer: Side) -> list[Array]:
@@ -60,6 +59,7 @@ def _cosine_gap(ours: list[Any], peers: list[Any]) -> float:
 class Workload:
     program: Program
     arguments: Callable[[Side], Sequence[Any]]
+    """Makes them with the help of ONNX Runtime's side. The first warms up."""
     error: Callable[[list[Any], list[Any]], float]
     error_limit: float
     units: Callable[[Any], int] = lambda result: 1

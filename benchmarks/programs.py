@@ -60,12 +60,22 @@ def _session(path: str | Path, setup: Setup) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
+@functools.cache
+def _voice() -> Any:
+    from piper import PiperVoice
+
+    return PiperVoice.load(_download(*VOICE), _download(VOICE[0], f"{VOICE[1]}.json"))
+
+
+def phoneme_count(setup: Setup) -> Callable[[str], int]:
+    return lambda text: sum(map(len, _voice().phonemize(text)))
+
+
 def piper(setup: Setup) -> Callable[[str], Array]:
     """Speaks a sentence, without noise."""
-    from piper import PiperVoice, SynthesisConfig
+    from piper import SynthesisConfig
 
-    voice = PiperVoice.load(_download(*VOICE), _download(VOICE[0], f"{VOICE[1]}.json"))
-    config = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
+    voice, config = _voice(), SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
     return lambda text: np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, config)])
 
 
