@@ -42,8 +42,24 @@ def test_a_long_loop_has_one_plan_and_flat_memory(own_runtime):
     assert_same(session.run({"n": 10_000, "x": X})["y"], np.maximum(X, 9999))
     after = own_runtime.stats()
     assert [after[key] - before[key] for key in ("plans_compiled", "allocations")] == [0, 0]
-    assert after["downloads"] - before["downloads"] <= 1
     assert len(session.explain().segments) <= 3
+
+
+def test_a_loop_that_only_counts_reads_nothing_back():
+    with hg.DeviceRuntime("_stand-in") as runtime:
+        results = hg.load(row_sums().SerializeToString(), device=runtime).run({"n": 100, "start": True, "x": X})
+        assert runtime.stats()["downloads"] == len(results)
+
+
+def test_a_large_tensor_from_outside_is_read_in_place(runtime):
+    """The second array has another address, which the first one's link must not serve."""
+    body = graph(f"{TURN} v", [node("Gather", "x i", "row"), node("Add", "v row", "next")], "go next")
+    main = graph("x:float[300,256] v:float[256]", [node("Loop", "n _ v", "y", body=body)], "y:float", n=300)
+    session = load_checked(model_of(main), runtime)
+    arrays = [np.resize(X + shift, (300, 256)) for shift in range(2)]
+    for x, tensor in [(x, runtime.tensor(x)) for x in arrays]:
+        assert_same(session.run({"x": x, "v": x[0]})["y"], x[0] + x.sum(0))
+        assert_same(session.run({"x": tensor, "v": x[0]})["y"].numpy(), x[0] + x.sum(0))
 
 
 def test_condition_on_data_and_state_that_grows(runtime):

@@ -1,11 +1,14 @@
 """Sequences and optional values."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import helper
 
 import hotgraph as hg
 from control_support import NO, YES, assert_agrees, assert_same, declare, graph, model_of
+from hotgraph._cli import main as command
 from support import load_checked, node
 
 X = np.arange(70, dtype=np.float32).reshape(2, 7, 5)
@@ -93,6 +96,14 @@ def test_declarations(runtime):
     ]
     with pytest.raises(hg.InputError, match="bind has no fixed buffers for a sequence"):
         session.bind({"xs": [X], "x": X, "at": 0})
+
+
+def test_the_command_feeds_one_tensor_and_lists_each_result(device, tmp_path, capsys):
+    main = graph("xs:float[2]* x:float[3]", [node("SequenceInsert", "xs x", "ys")], "ys:float*")
+    (tmp_path / "model.onnx").write_bytes(model_of(main).SerializeToString())
+    assert command(["run", str(tmp_path / "model.onnx"), "--device", device, "--json"]) == 0
+    outputs = json.loads(capsys.readouterr().out)["outputs"]
+    assert [(output["name"], output["shape"]) for output in outputs] == [("ys[0]", [2]), ("ys[1]", [3])]
 
 
 def test_a_sequence_is_no_tensor(runtime):

@@ -181,8 +181,7 @@ void define_runtime(nb::module_& module) {
       .def("close", &DeviceRuntime::close, Unlocked());
 }
 
-template <class Variant>
-Variant read_tensor(nb::handle value) {
+std::variant<TensorView, GpuTensor> read_tensor(nb::handle value) {
   if (nb::isinstance<View>(value)) return nb::cast<const View&>(value).tensor;
   return nb::cast<const GpuTensor&>(value);
 }
@@ -192,13 +191,14 @@ std::vector<Feed> read_feeds(const nb::dict& values) {
   std::vector<Feed> feeds;
   feeds.reserve(values.size());
   for (const auto& [name, value] : values) {
-    if (!nb::isinstance<nb::list>(value)) {
-      feeds.push_back({nb::cast<std::string>(name), read_tensor<decltype(Feed::value)>(value)});
-      continue;
+    Feed& feed = feeds.emplace_back();
+    feed.name = nb::cast<std::string>(name);
+    if (nb::isinstance<nb::list>(value)) {
+      auto& items = feed.sequence.emplace();
+      for (const nb::handle item : value) items.push_back(read_tensor(item));
+    } else {
+      feed.value = read_tensor(value);
     }
-    Feed::Sequence items;
-    for (const nb::handle item : value) items.push_back(read_tensor<Feed::Sequence::value_type>(item));
-    feeds.push_back({nb::cast<std::string>(name), std::move(items)});
   }
   return feeds;
 }
@@ -259,6 +259,7 @@ void define_session(nb::module_& module) {
       .def("outputs", &GraphSession::outputs, nb::rv_policy::copy)
       .def("is_sequence", &GraphSession::is_sequence)
       .def("is_optional", &GraphSession::is_optional)
+      .def("host_nodes", &GraphSession::host_nodes)
       .def("operators", &GraphSession::operators)
       .def("run", &run_to_numpy)
       .def("enqueue", &call_with_feeds<&GraphSession::enqueue>)

@@ -10,6 +10,8 @@ using Kind = Action::Kind;
 
 /// On zeros, a loop's condition may never end it.
 constexpr int64_t kRehearsedTurns = 64;
+/// Reading in place takes a link for each address. Below this, the copy costs no more than its launch.
+constexpr size_t kLeastBytesInPlace = size_t{1} << 18;
 
 template <class T>
 Data scalar_of(T value, DType dtype) {
@@ -117,12 +119,20 @@ void Execution::assign(std::span<const int> targets, std::span<const int> source
   for (size_t i = 0; i < targets.size(); ++i) registers_[targets[i]] = std::move(values[i]);
 }
 
-/// Spares each turn of a loop the upload, or the gathering of strided elements.
+/// Spares each turn of a loop the upload or the copy of what does not change.
 void Execution::make_resident(int reg) {
   std::optional<Data>& data = registers_[reg].data;
-  const auto* host = data ? std::get_if<HostTensor>(&*data) : nullptr;
-  if (host == nullptr || host->count() <= Constant::kSmall) return;
-  if (!runtime_.is_host() || !is_row_major(host->shape, host->strides)) data = courier_.copy(*data);
+  if (!data || type_of(*data).count() <= Constant::kSmall) return;
+  const auto* host = std::get_if<HostTensor>(&*data);
+  const bool fits = host != nullptr
+                        ? runtime_.is_host() && is_row_major(host->shape, host->strides)
+                        : std::get<Tensor>(*data).suits_plans() && (runtime_.is_host() || !is_shared(*data));
+  if (!fits) {
+    Tensor copy = courier_.copy(*data);
+    courier_.fence();
+    data = std::move(copy);
+  }
+  if (auto* tensor = std::get_if<Tensor>(&*data)) tensor->stays = tensor->bytes() >= kLeastBytesInPlace;
 }
 
 Data Execution::tensor(int reg) const {

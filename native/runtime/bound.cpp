@@ -77,7 +77,8 @@ class Bound {
     const std::vector<Parameter> parameters = execution.parameters(segment);
     executable_ = execution.plan(segment, parameters);
     engine.remember(execution);
-    if (executable_->constants.streamed) return;  // Its weights move, so each run goes through a lane.
+    // Each run goes through a lane if its weights move, or if the host takes a part.
+    if (executable_->constants.streamed || executable_->split) return;
 
     std::vector<Address> inputs;
     for (const Data* operand : execution.operands(segment, parameters)) {

@@ -25,7 +25,7 @@ Holdings Holdings::make(const std::shared_ptr<Runtime>& runtime, const SessionOp
           options.stream_weights ? WeightStreamer::make(runtime) : nullptr};
 }
 
-ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
+std::string Compiler::key_of(const Segment& segment, std::span<const Parameter> parameters) {
   std::string key;
   add_to_key(key, &segment);
   for (const Parameter& parameter : parameters) {
@@ -36,6 +36,11 @@ ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, s
       add_to_key(key, *parameter.type);
     }
   }
+  return key;
+}
+
+ExecutablePtr Compiler::cached(const Program& program, const Segment& segment, std::span<const Parameter> parameters) {
+  const std::string key = key_of(segment, parameters);
   {
     const std::scoped_lock lock(mutex_);
     if (const ExecutablePtr* found = cache_.find(key)) {
@@ -70,8 +75,8 @@ void Compiler::build(Builder& builder, const Program& program, const Segment& se
     Executable::Result& result = executable.results.emplace_back();
     if (values[i] == nullptr) continue;
     const auto* leaf = values[i]->as<op::Const>();
-    const bool is_final = std::ranges::find(program.results, segment.outputs[i]) != program.results.end();
-    if (leaf != nullptr && !is_final && (values[i]->count() <= Constant::kSmall || leaf->value->is_weight())) {
+    const bool is_known = leaf != nullptr && (values[i]->count() <= Constant::kSmall || leaf->value->is_weight());
+    if (is_known && std::ranges::find(program.results, segment.outputs[i]) == program.results.end()) {
       result.value = leaf->value;
     } else {
       result.output = outputs.size();
@@ -96,7 +101,11 @@ ExecutablePtr Compiler::compile(const Program& program, const Segment& segment, 
   const PlanOptions options{options_.precision, options_.checks ? kGuardBytes : 0,
                             [&](SourceId source) { return model_.source_name(source); },
                             place_state(graph, segment, *executable)};
-  executable->plan = make_plan(graph, runtime_->backend(), options);
+  try {
+    executable->plan = make_plan(graph, runtime_->backend(), options);
+  } catch (const UnsupportedError& error) {
+    throw Refusal(error.what());
+  }
 
   std::vector<int> input_registers;
   for (size_t i = 0; i < parameters.size(); ++i) {

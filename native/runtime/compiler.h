@@ -18,6 +18,13 @@ struct Parameter {
   bool is_data() const { return type && !value; }
 };
 
+struct Split;
+
+/// The back end has no kernel for some nodes.
+struct Refusal : UnsupportedError {
+  using UnsupportedError::UnsupportedError;
+};
+
 /// A segment's plan for one set of parameters, with its constants on the device. It is immutable.
 struct Executable {
   /// What becomes of one output of the segment: one of the plan's outputs, a constant, or nothing.
@@ -32,6 +39,8 @@ struct Executable {
   std::vector<TensorType> inputs;
   std::vector<Result> results;
   size_t state_count = 0;  ///< How many of the last inputs are the segment's state.
+  /// If set, this does the work, and the plan only lists the outputs. No lane can run it.
+  std::shared_ptr<const Split> split;
 };
 using ExecutablePtr = std::shared_ptr<const Executable>;
 
@@ -64,9 +73,13 @@ class Compiler {
   std::string print_after(std::string_view phase, const Program& program, const Segment& segment,
                           std::span<const Parameter> parameters);
 
- private:
+  /// Traces the segment and runs the passes, up to `last_phase` if there is one. The builder must use folder().
   void build(Builder& builder, const Program& program, const Segment& segment, std::span<const Parameter> parameters,
              std::string_view last_phase, Executable& executable);
+  Folder& folder() { return *holdings_.folder; }
+  static std::string key_of(const Segment& segment, std::span<const Parameter> parameters);
+
+ private:
   std::string describe_site(const Step& step, std::span<const int> input_registers) const;
 
   const Model& model_;

@@ -2,6 +2,10 @@
 
 namespace hotgraph::detail {
 
+HostTensor in_place(const Tensor& tensor) {
+  return {tensor, tensor.strides, tensor.address().as<std::byte>(), tensor.block};
+}
+
 std::vector<HostTensor> Courier::read(std::span<const Data* const> sources) const {
   std::vector<HostTensor> values;
   bool queued = false;
@@ -10,7 +14,7 @@ std::vector<HostTensor> Courier::read(std::span<const Data* const> sources) cons
     if (tensor == nullptr) {
       values.push_back(std::get<HostTensor>(*source));
     } else if (runtime_.is_host()) {
-      values.push_back({*tensor, tensor->strides, tensor->address().as<std::byte>(), tensor->block});
+      values.push_back(in_place(*tensor));
     } else {
       tensor->queue_download(values.emplace_back(HostTensor::allocate(*tensor)).data, stream());
       queued = true;

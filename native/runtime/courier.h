@@ -4,6 +4,9 @@
 
 namespace hotgraph::detail {
 
+/// A tensor of the CPU's runtime, as the host memory that it is.
+HostTensor in_place(const Tensor& tensor);
+
 /// Moves the tensors of one run, on the stream that the run's plans take.
 class Courier {
  public:
@@ -14,6 +17,9 @@ class Courier {
   bool is_apart() const { return apart_ != nullptr; }
   Stream& stream() const { return apart_ != nullptr ? *apart_ : runtime_.stream(); }
 
+  std::vector<Tensor> enqueue(Lane& lane, const ExecutablePtr& executable, std::span<const Data* const> inputs) const {
+    return is_apart() ? lane.enqueue_apart(executable, inputs) : lane.enqueue(executable, inputs);
+  }
   /// The elements in host memory, with one wait at most. They may be the sources' own.
   std::vector<HostTensor> read(std::span<const Data* const> sources) const;
   /// A row-major tensor on the device that holds the elements of `parts`, one after another.

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "runtime/stand_in.h"
 
 namespace hotgraph {
 namespace {
@@ -129,6 +130,7 @@ std::vector<DeviceInfo> devices(const RuntimeOptions& options) {
 
 DeviceChoice choose_device(std::string_view request, const RuntimeOptions& options) {
   std::string name = normalized(request);
+  if (name.starts_with(detail::kStandIn)) return {name, ""};
   std::string asked = quote(request);
   const char* variable = std::getenv("HOTGRAPH_DEVICE");  // NOLINT(concurrency-mt-unsafe)
   if (name == "auto" && variable != nullptr && !normalized(variable).empty()) {
@@ -158,6 +160,7 @@ DeviceChoice choose_device(std::string_view request, const RuntimeOptions& optio
 
 std::unique_ptr<Backend> detail::open_backend(std::string_view device, const RuntimeOptions& options) {
   if (options.threads < 0) fail<InputError>("threads must not be negative, but is ", options.threads);
+  if (device.starts_with(kStandIn)) return make_stand_in(open_backend("cpu", options), device);
   const Request request = parse(device);
   return request.kind->driver().open(request.index.value_or(0), backend_options(options));
 }

@@ -4,11 +4,11 @@
 
 namespace hotgraph::detail {
 
-Execution::Execution(Runtime& runtime, const Model& model, Compiler& compiler, const Program& program, Inputs inputs)
+Execution::Execution(Runtime& runtime, const Model& model, Splitter& splitter, const Program& program, Inputs inputs)
     : runtime_(runtime),
       courier_(runtime),
       model_(model),
-      compiler_(compiler),
+      splitter_(splitter),
       program_(program),
       inputs_(std::move(inputs)),
       registers_(program.register_count) {
@@ -46,7 +46,8 @@ std::vector<Parameter> Execution::parameters(const Segment& segment) {
 
 ExecutablePtr Execution::plan(const Segment& segment, std::span<const Parameter> parameters) {
   try {
-    ExecutablePtr executable = compiler_.cached(program_, segment, parameters);
+    ExecutablePtr executable =
+        splitter_.cached(program_, segment, parameters, operands(segment, parameters), destination_);
     if (is_new(segment)) plans_.push_back(executable);
     return executable;
   } catch (const InputError& error) {
@@ -85,18 +86,19 @@ void Execution::launch(const Segment& segment, Lane& lane) {
   };
   if (executable->plan.outputs.empty()) {
     store(std::vector<Data>());
-  } else if (!courier_.is_apart()) {
-    store(lane.enqueue(executable, sources));
-  } else if (program_.is_one_plan()) {
+  } else if (executable->split) {
+    store(splitter_.run(*executable->split, sources, courier_, lane));
+  } else if (courier_.is_apart() && program_.is_one_plan()) {
     store(lane.round_trip(executable, sources));
   } else {
-    store(lane.enqueue_apart(executable, sources));
+    store(courier_.enqueue(lane, executable, sources));
   }
 }
 
 // A run between host arrays shares nothing with other runs, so it takes the lane's stream, where it can overlap with
 // them and where no other thread's wait can take its fault.
 void Execution::run_to_host(Lane& lane) {
+  destination_ = Side::Host;
   if (!runtime_.is_host() && inputs_.are_on_host()) courier_.keep_apart(lane.stream());
   try {
     run_on_device(lane);
@@ -108,6 +110,7 @@ void Execution::run_to_host(Lane& lane) {
 }
 
 void Execution::rehearse(Lane& lane, Visitor visit) {
+  destination_ = Side::Host;
   visit_ = std::move(visit);
   for (const Segment& segment : program_.segments) run(segment, lane);
 }

@@ -5,19 +5,20 @@
 
 #include "runtime/feeds.h"
 #include "runtime/sequence.h"
+#include "runtime/split.h"
 
 namespace hotgraph::detail {
 
 /// One pass through a program: its registers, and the plans that it used.
 class Execution {
  public:
-  Execution(Runtime& runtime, const Model& model, Compiler& compiler, const Program& program, Inputs inputs);
+  Execution(Runtime& runtime, const Model& model, Splitter& splitter, const Program& program, Inputs inputs);
 
   /// Reads the values that decide the segment's shapes, with one wait for all of them.
   std::vector<Parameter> parameters(const Segment& segment);
-  ExecutablePtr plan(const Segment& segment, std::span<const Parameter> parameters);
   /// The tensors that the segment's plan takes, in its order.
   std::vector<const Data*> operands(const Segment& segment, std::span<const Parameter> parameters) const;
+  ExecutablePtr plan(const Segment& segment, std::span<const Parameter> parameters);
   /// Queues every segment, and leaves the results on the device.
   void run_on_device(Lane& lane);
   /// Runs every segment, waits, and leaves the results in host memory.
@@ -83,7 +84,8 @@ class Execution {
   Runtime& runtime_;
   Courier courier_;
   const Model& model_;
-  Compiler& compiler_;
+  Splitter& splitter_;
+  Side destination_ = Side::Device;  ///< Of the results.
   const Program& program_;
   Inputs inputs_;
   std::vector<Register> registers_;

@@ -44,8 +44,7 @@ int64_t usual_size(int axis, size_t rank) {
   return axis == 0 ? 1 : 128;
 }
 
-/// Takes Feed::value, or an item of a sequence.
-Data data_of(const auto& value, const TensorInfo& info, const Runtime& runtime) {
+Data data_of(const std::variant<TensorView, GpuTensor>& value, const TensorInfo& info, const Runtime& runtime) {
   if (const auto* view = std::get_if<TensorView>(&value)) {
     if (view->shape.size() <= kMaxRank) return borrow(*view);
     fail<InputError>("input ", quote(info.name), ": expected ", declared_type(info), ", given ", view->shape.size(),
@@ -61,10 +60,9 @@ Data data_of(const auto& value, const TensorInfo& info, const Runtime& runtime) 
 
 /// Shapes are not checked, since files declare one for tensors that differ.
 std::vector<Data> items_of(const Feed& feed, const TensorInfo& info, const Runtime& runtime) {
-  const auto* given = std::get_if<Feed::Sequence>(&feed.value);
-  if (given == nullptr) fail<InputError>("input ", quote(info.name), ": expected a sequence, given a tensor");
+  if (!feed.sequence) fail<InputError>("input ", quote(info.name), ": expected a sequence, given a tensor");
   std::vector<Data> items;
-  for (const auto& item : *given) {
+  for (const auto& item : *feed.sequence) {
     const TensorType& type = type_of(items.emplace_back(data_of(item, info, runtime)));
     if (type.dtype != info.dtype) {
       fail<InputError>("input ", quote(info.name), ": expected a sequence of ", info.dtype, ", given one with ", type);
@@ -90,7 +88,7 @@ Inputs match_feeds(const Model& model, const Runtime& runtime, std::span<const F
     if (inputs.has(i)) fail<InputError>("input ", quote(feed.name), " was given twice");
     if (model.containers().sequences.contains(feed.name)) {
       inputs.sequences[i] = items_of(feed, infos[i], runtime);
-    } else if (std::holds_alternative<Feed::Sequence>(feed.value)) {
+    } else if (feed.sequence) {
       fail<InputError>("input ", quote(feed.name), ": expected ", declared_type(infos[i]), ", given a sequence");
     } else {
       check_type(infos[i], type_of(inputs[i].emplace(data_of(feed.value, infos[i], runtime))));

@@ -104,39 +104,40 @@ std::vector<Tensor> Lane::run_on_host(const Executable& executable, std::span<co
   return outputs;
 }
 
-Lane::Ports Lane::prepare_ports(const Executable& executable, std::span<const TensorType> inputs) {
+Lane::Ports Lane::prepare_ports(const Executable& executable, std::span<const Data* const> inputs) {
   Ports ports;
-  const auto add = [&](std::vector<Address>& list, std::span<const TensorType> types) {
-    for (const TensorType& type : types) {
-      list.push_back({nullptr, round_up(ports.bytes, kAlignment)});
-      ports.bytes = list.back().offset + type.bytes();
-    }
+  const auto add = [&](std::vector<Address>& list, const TensorType& type) {
+    list.push_back({nullptr, round_up(ports.bytes, kAlignment)});
+    ports.bytes = list.back().offset + type.bytes();
   };
-  add(ports.inputs, inputs);
+  add_to_key(ports.key, &executable);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* tensor = std::get_if<Tensor>(inputs[i]);
+    if (tensor != nullptr && (tensor->stays || i + executable.state_count >= inputs.size())) {
+      const Address address = ports.inputs.emplace_back(tensor->address());
+      add_to_key(ports.key, i, address.buffer, address.as());
+    } else {
+      add(ports.inputs, executable.inputs[i]);
+    }
+  }
   ports.input_bytes = ports.bytes;
-  add(ports.outputs, executable.plan.outputs);
+  for (const TensorType& type : executable.plan.outputs) add(ports.outputs, type);
   reserve(arena_, executable.plan.arena_bytes, executable);
   reserve(ports_, ports.bytes, executable);
   for (auto* list : {&ports.inputs, &ports.outputs}) {
-    for (Address& address : *list) address = ports_->address(address.offset);
+    for (Address& address : *list) {
+      if (address.buffer == nullptr) address = ports_->address(address.offset);
+    }
   }
   return ports;
 }
 
-std::string Lane::link_key(const Executable& executable, const Ports& ports) {
-  std::string key;
-  add_to_key(key, &executable);
-  for (const Address& state : std::span(ports.inputs).last(executable.state_count)) add_to_key(key, state.as());
-  return key;
-}
-
 void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& stream, Links& links) {
   const Slots slots{arena_->address(), ports.inputs, ports.outputs, executable->constants.addresses};
-  const std::string key = link_key(*executable, ports);
-  Link* link = links.find(key);
+  Link* link = links.find(ports.key);
   if (link == nullptr || executable->constants.streamed) {
     launch(*executable, slots, stream);
-    links.insert(key, {executable, {}, nullptr});
+    links.insert(ports.key, {executable, {}, nullptr});
     return;
   }
   if (!link->linked) {
@@ -150,23 +151,22 @@ void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& s
 
 std::vector<Tensor> Lane::enqueue(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
   if (runtime_->is_host()) return run_on_host(*executable, inputs);
-  const size_t copied = inputs.size() - executable->state_count;
-  Ports ports = prepare_ports(*executable, std::span(executable->inputs).first(copied));
-  for (const Data* state : inputs.subspan(copied)) ports.inputs.push_back(std::get<Tensor>(*state).address());
+  const Ports ports = prepare_ports(*executable, inputs);
   const bool shared = std::ranges::any_of(inputs, [](const Data* input) { return is_shared(*input); });
   if (shared) runtime_->stream().follow(kDefaultStream);
-  for (size_t i = 0; i < copied; ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_port(ports.inputs[i])) continue;
     std::visit([&](const auto& input) { port(input, ports.inputs[i]).assign(input); }, *inputs[i]);
   }
-  if (shared && copied == inputs.size()) runtime_->stream().precede(kDefaultStream);
+  if (shared && executable->state_count == 0) runtime_->stream().precede(kDefaultStream);
   std::vector<Tensor> outputs = queue(executable, ports);
-  if (shared && copied < inputs.size()) runtime_->stream().precede(kDefaultStream);
+  if (shared && executable->state_count > 0) runtime_->stream().precede(kDefaultStream);
   for (Tensor& output : outputs) output = output.clone();
   return outputs;
 }
 
 std::vector<Tensor> Lane::enqueue_apart(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
-  const Ports ports = prepare_ports(*executable, executable->inputs);
+  const Ports ports = prepare_ports(*executable, inputs);
   std::vector<Tensor> outputs;
   outputs.reserve(ports.outputs.size());
   for (const TensorType& type : executable->plan.outputs) outputs.push_back(Tensor::allocate(*runtime_, type));
@@ -174,6 +174,7 @@ std::vector<Tensor> Lane::enqueue_apart(const ExecutablePtr& executable, std::sp
   stream_->follow(runtime_->stream().handle());
   behind_ = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_port(ports.inputs[i])) continue;
     if (const auto* tensor = std::get_if<Tensor>(inputs[i])) {
       stream_->copy(ports.inputs[i], tensor->address(), tensor->bytes());
     } else {
@@ -203,13 +204,13 @@ std::vector<Tensor> Lane::queue(const ExecutablePtr& executable, const Ports& po
 }
 
 std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
-  const Ports ports = prepare_ports(*executable, executable->inputs);
+  const Ports ports = prepare_ports(*executable, inputs);
   if (!staging_ || staging_->bytes() < ports.bytes) {
     staging_.reset();
     staging_ = runtime_->backend().allocate(std::bit_ceil(std::max(ports.bytes, kLeastStagingBytes)), Memory::Staging);
   }
   // A plan that is new here may have constants that are still on their way.
-  if (std::exchange(behind_, false) || own_links_.find(link_key(*executable, ports)) == nullptr) {
+  if (std::exchange(behind_, false) || own_links_.find(ports.key) == nullptr) {
     stream_->follow(runtime_->stream().handle());
   }
 

@@ -26,7 +26,8 @@ class Lane {
   /// On a GPU, runs a plan from host memory to host memory on the lane's own stream, beside other lanes.
   std::vector<HostTensor> round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs);
 
-  /// The same for a segment of a longer run, whose tensors must stay alive until stream() has been waited for.
+  /// The same for a segment of a longer run, whose tensors must stay alive until the runtime's stream has followed
+  /// stream(), or the host has waited for it.
   std::vector<Tensor> enqueue_apart(const ExecutablePtr& executable, std::span<const Data* const> inputs);
   Stream& stream() const { return *stream_; }
   /// Queues a plan whose inputs are state, at the same addresses in each of its runs. The results lie in the ports,
@@ -39,19 +40,21 @@ class Lane {
   struct Ports {
     std::vector<Address> inputs, outputs;
     size_t input_bytes = 0, bytes = 0;
+    /// Tells links apart: the plan, and the addresses of the inputs that it reads in place.
+    std::string key;
   };
   struct Link {
     ExecutablePtr executable;
     Schedule schedule;  ///< Holds the addresses that `linked` refers to.
     std::unique_ptr<Linked> linked;
   };
-  /// By plan and the addresses of its state, for one stream. An entry without `linked` is a plan that has run once.
+  /// By Ports::key, for one stream. An entry without `linked` is a plan that has run once.
   using Links = Lru<std::string, Link>;
-  static std::string link_key(const Executable& executable, const Ports& ports);
 
   std::vector<Tensor> run_on_host(const Executable& executable, std::span<const Data* const> inputs);
   void reserve(std::shared_ptr<Block>& block, size_t bytes, const Executable& executable);
-  Ports prepare_ports(const Executable& executable, std::span<const TensorType> inputs);
+  Ports prepare_ports(const Executable& executable, std::span<const Data* const> inputs);
+  bool is_port(Address address) const { return address.buffer == ports_->address().buffer; }
   Tensor port(const TensorType& type, Address address) const {
     return {type, row_major(type.shape), ports_, address.offset};
   }

@@ -42,9 +42,12 @@ void Block::make_variable() {
   if (!variable_.exchange(true) && watched_) ++runtime_->counters().constants_written;
 }
 
-Runtime::Runtime(std::string device, const RuntimeOptions& options)
+Runtime::Runtime(const std::string& device, const RuntimeOptions& options)
+    : Runtime(device, open_backend(device, options), options) {}
+
+Runtime::Runtime(std::string device, std::shared_ptr<Backend> backend, const RuntimeOptions& options)
     : device_(std::move(device)),
-      backend_(open_backend(device_, options)),
+      backend_(std::move(backend)),
       host_(backend_->is_host() ? backend_ : open_backend("cpu", options)),
       description_(backend_->description()),
       stream_(backend_->make_stream()),

@@ -61,7 +61,9 @@ struct Counters {
 /// What a DeviceRuntime is a handle to.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
-  Runtime(std::string device, const RuntimeOptions& options);
+  Runtime(const std::string& device, const RuntimeOptions& options);
+  /// One for the CPU, on another runtime's host().
+  explicit Runtime(const std::shared_ptr<Backend>& host) : Runtime("cpu", host, {}) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
@@ -93,6 +95,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void require_open() const;
 
  private:
+  Runtime(std::string device, std::shared_ptr<Backend> backend, const RuntimeOptions& options);
+
   /// Waits for stream(), and leaves any failure for the next wait() to report.
   void drain() noexcept;
   void release_retired();

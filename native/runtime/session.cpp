@@ -50,6 +50,7 @@ Engine::Engine(std::unique_ptr<Model> model, std::shared_ptr<Runtime> runtime, c
     : model_(std::move(model)),
       runtime_(std::move(runtime)),
       compiler_(*model_, runtime_, options, std::move(holdings)),
+      splitter_(*model_, compiler_, runtime_, options),
       lanes_(std::move(lanes)) {
   runtime_->require_open();
 }
@@ -63,9 +64,10 @@ void Engine::prepare() {
     if (all.segments.empty()) return;
     const Segment& first = all.segments.front();
     if (first.outputs.empty() || std::ranges::any_of(first.inputs, &Segment::Input::by_value)) return;
-    const std::vector<Parameter> parameters = start(all, std::move(inputs)).parameters(first);
+    Execution execution = start(all, std::move(inputs));
+    const std::vector<Parameter> parameters = execution.parameters(first);
     if (fixed) {
-      compiler_.cached(all, first, parameters);
+      splitter_.cached(all, first, parameters, execution.operands(first, parameters), Side::Host);
     } else {
       compiler_.compile(all, first, parameters);
     }
@@ -194,7 +196,7 @@ std::vector<PlanInfo> GraphSession::explain(const Shapes& shapes) const {
   }
   std::vector<PlanInfo> infos;
   infos.reserve(plans.size());
-  for (const auto& plan : plans) infos.push_back(engine->compiler().explain(*plan));
+  for (const auto& plan : plans) infos.push_back(engine->splitter().explain(*plan));
   return infos;
 }
 
@@ -209,6 +211,8 @@ std::string GraphSession::graph_after(std::string_view phase, const Shapes& shap
     text += graphs.size() > 1 ? cat("segment ", i, ":\n", graphs[i]) : graphs[i];
   return text;
 }
+
+std::vector<std::string> GraphSession::host_nodes() const { return impl_->engine()->splitter().refused_nodes(); }
 
 std::vector<std::string> GraphSession::phases() {
   const std::vector<std::string_view> names = phase_names();

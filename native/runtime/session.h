@@ -18,9 +18,10 @@ class Engine {
 
   const Model& model() const { return *model_; }
   Compiler& compiler() { return compiler_; }
+  const Splitter& splitter() const { return splitter_; }
   const Program& program(std::span<const int> results, const Inputs& inputs);
   Execution start(const Program& program, Inputs inputs) {
-    return {*runtime_, *model_, compiler_, program, std::move(inputs)};
+    return {*runtime_, *model_, splitter_, program, std::move(inputs)};
   }
   Execution run(const Program& program, Inputs inputs, bool to_host);
 
@@ -37,6 +38,7 @@ class Engine {
   std::unique_ptr<Model> model_;
   std::shared_ptr<Runtime> runtime_;
   Compiler compiler_;
+  Splitter splitter_;
   std::shared_ptr<LanePool> lanes_;
 
   std::mutex mutex_;

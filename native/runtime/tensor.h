@@ -11,6 +11,8 @@ struct Tensor : TensorType {
   Strides strides;
   std::shared_ptr<Block> block;
   size_t offset = 0;
+  /// A loop reads it at every turn, so plans read it where it lies. It suits them, and is not shared.
+  bool stays = false;
 
   /// Row-major and uninitialised.
   static Tensor allocate(Runtime& runtime, const TensorType& type);

@@ -125,6 +125,10 @@ class GraphSession:
     def _operators(self) -> dict[str, int]:
         return self._native.operators()
 
+    def _host_nodes(self) -> list[str]:
+        """Under `allow_host`, the nodes that the device has refused in the plans so far."""
+        return self._native.host_nodes()
+
     def _graph_after(self, phase: str, shapes: Shapes | None = None) -> str:
         return self._native.graph_after(phase, _read_shapes(shapes))
 
@@ -204,13 +208,14 @@ def open_session(
     precision: str | None = None,
     fuse: bool = True,
     stream_weights: bool = False,
+    allow_host: bool = False,
     checks: bool = False,
 ) -> GraphSession:
     """`load`, and with `checks` also the verifier after each phase and a poisoned, guarded arena."""
     options = session_options(precision, fuse, stream_weights)
     if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"model: expected a path, bytes or 'hf:org/repo/file.onnx', given {type(model).__name__}")
-    options.checks = checks
+    options.allow_host, options.checks = bool(allow_host), checks
     runtime = runtime_for(device)
     if isinstance(model, bytes | bytearray | memoryview):
         return GraphSession(_core.load_bytes(bytes(model), runtime._native, options), runtime)
@@ -225,6 +230,7 @@ def load(
     precision: Precision | None = None,
     fuse: bool = True,
     stream_weights: bool = False,
+    allow_host: bool = False,
 ) -> GraphSession:
     """Loads an ONNX model.
 
@@ -236,5 +242,8 @@ def load(
         fuse: If false, each operator runs as written, which helps to tell a fault in a fusion.
         stream_weights: Keeps the weights in host memory, and has each run fetch those for which the device or the
             runtime's memory_limit has no room. The results are the same.
+        allow_host: Lets the CPU run the nodes that the device cannot, which are otherwise an error.
     """
-    return open_session(model, device, precision=precision, fuse=fuse, stream_weights=stream_weights)
+    return open_session(
+        model, device, precision=precision, fuse=fuse, stream_weights=stream_weights, allow_host=allow_host
+    )

@@ -29,12 +29,12 @@ struct SessionOptions {
   bool allow_host = false;
 };
 
-/// An input's value: host memory, a tensor of the session's runtime, or a sequence of those.
+/// An input's value: host memory, or a tensor of the session's runtime.
 struct Feed {
-  using Sequence = std::vector<std::variant<TensorView, GpuTensor>>;
-
   std::string name;
-  std::variant<TensorView, GpuTensor, Sequence> value;
+  std::variant<TensorView, GpuTensor> value;
+  /// For an input that is a sequence, in place of `value`.
+  std::optional<std::vector<std::variant<TensorView, GpuTensor>>> sequence{};
 };
 
 /// One result of any kind: a sequence's tensors, a list of just one for a tensor, and no list for an empty optional.
@@ -115,6 +115,8 @@ class HOTGRAPH_API GraphSession {
   /// The graph as text after one of phases(), for shapes as in explain().
   std::string graph_after(std::string_view phase, const Shapes& shapes = {}) const;
   static std::vector<std::string> phases();
+  /// Under SessionOptions::allow_host, the model's nodes that the device has refused in the plans so far.
+  std::vector<std::string> host_nodes() const;
 
   /// Refuses new work, and gives back the weights, plans and arenas that no BoundRun holds.
   void close() const;

@@ -51,6 +51,7 @@ def _add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
 
 def _add_graph_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--precision", choices=list(PRECISIONS), help="permit narrower arithmetic than float32")
+    parser.add_argument("--allow-host", action="store_true", help="run the nodes that the device lacks on the CPU")
     parser.add_argument(
         "--shapes",
         type=parse_shapes,

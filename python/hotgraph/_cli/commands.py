@@ -24,7 +24,7 @@ _WARM_UP_RUNS = 3
 @contextmanager
 def _session(arguments: argparse.Namespace) -> Iterator[hg.GraphSession]:
     runtime = hg.DeviceRuntime(arguments.device, threads=arguments.threads, memory_limit=arguments.memory_limit)
-    options = {"precision": arguments.precision, "stream_weights": arguments.stream_weights}
+    options = {name: getattr(arguments, name) for name in ("precision", "stream_weights", "allow_host")}
     with runtime, hg.load(arguments.model, device=runtime, **options) as session:
         yield session
 
@@ -46,11 +46,20 @@ def _summary(array: Array) -> dict[str, float]:
         return {"min": float(array.min()), "mean": float(array.mean(dtype=np.float64)), "max": float(array.max())}
 
 
+def _arrays(results: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+    """A sequence gives "name[0]", "name[1]" and so on, and an empty optional value nothing."""
+    for name, result in results.items():
+        if isinstance(result, list):
+            yield from ((f"{name}[{index}]", np.asarray(item)) for index, item in enumerate(result))
+        elif result is not None:
+            yield name, np.asarray(result)
+
+
 def run(arguments: argparse.Namespace) -> Report:
     """Run a model once and summarize its outputs."""
     with _session(arguments) as session:
         results = session.run(make_feeds(session, arguments.input, dict(arguments.shapes)))
-        outputs = {name: np.asarray(result) for name, result in results.items()}
+        outputs = dict(_arrays(results))
     if arguments.output:
         save_outputs(arguments.output, outputs)
     rows: list[tuple[str, ...]] = [("output", "type", "min", "mean", "max")]
@@ -84,7 +93,7 @@ def _refuse_options(arguments: argparse.Namespace, names: str, kind: str) -> Non
 def bench(arguments: argparse.Namespace) -> Report:
     """Time an ONNX model's loading, runs and replays, or a language model's prefill and decode."""
     if language.is_language_model(arguments.model):
-        _refuse_options(arguments, "precision shapes input", "a language model")
+        _refuse_options(arguments, "precision allow_host shapes input", "a language model")
         return language.bench(arguments, arguments.repetitions or 5)
     _refuse_options(arguments, "n_prompt n_gen n_depth context quantize kv_dtype", "an ONNX model")
     return _bench_graph(arguments, arguments.repetitions or 50)
@@ -113,15 +122,29 @@ def _bench_graph(arguments: argparse.Namespace, repetitions: int) -> Report:
     return Report("\n".join(lines), {**data, "load_ms": load_ms, "first_run_ms": first_ms, **warm})
 
 
+def _declaration(info: hg.TensorInfo) -> dict[str, object]:
+    containers = {key: True for key in ("is_sequence", "is_optional") if getattr(info, key)}
+    return {
+        "name": info.name,
+        "dtype": str(info.dtype),
+        "shape": info.shape,
+        "has_default": info.has_default,
+        **containers,
+    }
+
+
 def inspect(arguments: argparse.Namespace) -> Report:
     """Show a model's inputs, outputs and operators, its graph after a phase, or its plan."""
     sections: list[str] = []
     data: dict[str, Any] = {}
     with _session(arguments) as session:
         for kind, infos in (("input", session.inputs), ("output", session.outputs)):
-            rows = [(info.name, declared_type(info) + (" (optional)" if info.has_default else "")) for info in infos]
+            rows = [
+                (info.name, declared_type(info) + (" (optional)" if info.has_default or info.is_optional else ""))
+                for info in infos
+            ]
             sections.append(table([(kind, "type"), *rows]))
-            data[f"{kind}s"] = [{**asdict(info), "dtype": str(info.dtype)} for info in infos]
+            data[f"{kind}s"] = [_declaration(info) for info in infos]
         data["operators"] = session._operators()
         sections.append(table([("operator", "count"), *data["operators"].items()]))
         if arguments.after or arguments.plan:

@@ -94,6 +94,8 @@ def make_feeds(session: hg.GraphSession, files: Sequence[str], shapes: Mapping[s
                 raise hg.InputError(
                     f"input {info.name!r} cannot have shape {list(shapes[info.name])}: {error}"
                 ) from None
+        if info.is_sequence and info.name in feeds:
+            feeds[info.name] = [feeds[info.name]]
     return feeds
 
 
