@@ -9,7 +9,7 @@ import pytest
 
 import hotgraph as hg
 from library_cases import CASES
-from support import assert_close
+from support import assert_close, relative_error
 
 BOUNDS = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -119,6 +119,17 @@ def test_compiled_agrees_with_eager(runtime, ours, name):
     eager, compiled = (run(CASES[name], runtime, ours, way) for way in ("eager", "compiled"))
     for got, want in zip(compiled, eager, strict=True):
         assert_close(got.numpy(), want.dtype, want.numpy(), BOUNDS["float32"])
+
+
+@pytest.mark.parametrize("floats", list(BOUNDS))
+def test_a_product_that_may_use_8_bit_floats(runtime, floats):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, np.float32) for shape in [(2, 150, 256), (384, 256), (384,)]]
+    x, w, b = (runtime.tensor(array).to(floats) for array in arrays)
+    for function in (lambda x: hg.ops.linear(x, w, b, precision="fp8"), lambda x: x.matmul(w.T, precision="fp8") + b):
+        for y in (function(x), runtime.compile(function)(x)):
+            assert y.dtype == x.dtype
+            assert relative_error(y.numpy(), arrays[0].astype(np.float64) @ arrays[1].T + arrays[2]) < 5e-2
 
 
 def test_every_op_has_a_case():

@@ -10,6 +10,7 @@ from hotgraph._errors import InputError
 from hotgraph._tensor import GpuTensor
 from hotgraph._trace import emit, op
 from hotgraph.ops._arguments import Number, Operand, one_of, tensor, unfit
+from hotgraph.ops._families import named_op
 from hotgraph.ops._promotion import (
     FLOATS,
     HALVES,
@@ -198,9 +199,7 @@ def _binary(name: str, meaning: str, body: Binary) -> Binary:
     def function(input: Operand, other: Operand) -> GpuTensor:
         return body(input, other)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = meaning
-    return op(function)
+    return named_op(name, meaning, function)
 
 
 def _compare(function: str, a: Operand, b: Operand) -> GpuTensor:

@@ -6,6 +6,7 @@ from hotgraph._arguments import integer
 from hotgraph._tensor import GpuTensor
 from hotgraph._trace import emit, op
 from hotgraph.ops._arguments import Integers, along, batched, integers, one_of, shaped, unfit
+from hotgraph.ops._families import of_rank
 from hotgraph.ops._movement import pad
 from hotgraph.ops._products import linear
 from hotgraph.ops._promotion import apply, converted, floats, indices, of_type, type_of
@@ -26,16 +27,17 @@ def _finished(y: GpuTensor, bias: GpuTensor | None, input: GpuTensor) -> GpuTens
     return y if y.ndim == input.ndim else y.squeeze(0)
 
 
-def _convolve(
+def _conv(
     rank: int,
     input: GpuTensor,
     weight: GpuTensor,
-    bias: GpuTensor | None,
-    stride: Integers,
-    padding: Padding,
-    dilation: Integers,
-    groups: int,
+    bias: GpuTensor | None = None,
+    stride: Integers = 1,
+    padding: Padding = 0,
+    dilation: Integers = 1,
+    groups: int = 1,
 ) -> GpuTensor:
+    """Convolves [N, C, spatial...], or one sample of that, with a weight of [O, C / groups, size...]."""
     x = batched(floats("input", input), rank)
     w = _weight(weight, x)
     strides, dilations = integers("stride", stride, rank, 1), integers("dilation", dilation, rank, 1)
@@ -50,17 +52,18 @@ def _convolve(
     return _finished(emit("conv", x, w, strides, dilations, before, after, integer("groups", groups, 1)), bias, input)
 
 
-def _convolve_transposed(
+def _conv_transpose(
     rank: int,
     input: GpuTensor,
     weight: GpuTensor,
-    bias: GpuTensor | None,
-    stride: Integers,
-    padding: Integers,
-    output_padding: Integers,
-    groups: int,
-    dilation: Integers,
+    bias: GpuTensor | None = None,
+    stride: Integers = 1,
+    padding: Integers = 0,
+    output_padding: Integers = 0,
+    groups: int = 1,
+    dilation: Integers = 1,
 ) -> GpuTensor:
+    """The transpose of a convolution, with a weight of [C, O / groups, size...]."""
     x = batched(floats("input", input), rank)
     strides, dilations = integers("stride", stride, rank, 1), integers("dilation", dilation, rank, 1)
     before, extra = integers("padding", padding, rank, 0), integers("output_padding", output_padding, rank, 0)
@@ -71,91 +74,8 @@ def _convolve_transposed(
     return _finished(y, bias, input)
 
 
-@op
-def conv1d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Padding = 0,
-    dilation: Integers = 1,
-    groups: int = 1,
-) -> GpuTensor:
-    """Convolves one axis with a weight of [O, C / groups, W]."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv2d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Padding = 0,
-    dilation: Integers = 1,
-    groups: int = 1,
-) -> GpuTensor:
-    """Convolves two axes with a weight of [O, C / groups, H, W]."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv3d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Padding = 0,
-    dilation: Integers = 1,
-    groups: int = 1,
-) -> GpuTensor:
-    """Convolves three axes with a weight of [O, C / groups, D, H, W]."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv_transpose1d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Integers = 0,
-    output_padding: Integers = 0,
-    groups: int = 1,
-    dilation: Integers = 1,
-) -> GpuTensor:
-    """The transpose of `conv1d`, with a weight of [C, O / groups, W]."""
-    return _convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-@op
-def conv_transpose2d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Integers = 0,
-    output_padding: Integers = 0,
-    groups: int = 1,
-    dilation: Integers = 1,
-) -> GpuTensor:
-    """The transpose of `conv2d`, with a weight of [C, O / groups, H, W]."""
-    return _convolve_transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-@op
-def conv_transpose3d(
-    input: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None = None,
-    stride: Integers = 1,
-    padding: Integers = 0,
-    output_padding: Integers = 0,
-    groups: int = 1,
-    dilation: Integers = 1,
-) -> GpuTensor:
-    """The transpose of `conv3d`, with a weight of [C, O / groups, D, H, W]."""
-    return _convolve_transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
+conv1d, conv2d, conv3d = (of_rank(rank, _conv) for rank in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (of_rank(rank, _conv_transpose) for rank in (1, 2, 3))
 
 
 @op

@@ -8,6 +8,7 @@ from hotgraph._tensor import GpuTensor
 from hotgraph._trace import op
 from hotgraph.ops._arguments import Operand, tensor
 from hotgraph.ops._arithmetic import where
+from hotgraph.ops._families import named_op
 from hotgraph.ops._promotion import FLOATS, apply, as_float, converted, result_type, type_of, wide, widened
 
 Unary = Callable[[GpuTensor], GpuTensor]
@@ -20,9 +21,7 @@ def _unary(name: str, meaning: str, body: Unary | None = None) -> Unary:
         x = tensor("input", input)
         return body(x) if body else apply(name, x)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = meaning
-    return op(function)
+    return named_op(name, meaning, function)
 
 
 def _real(name: str, meaning: str, formula: Unary | None = None) -> Unary:

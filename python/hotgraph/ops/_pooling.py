@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from hotgraph._tensor import GpuTensor
-from hotgraph._trace import emit, op
+from hotgraph._trace import emit
 from hotgraph.ops._arguments import Integers, along, batched, flag, integers, one_of, unfit
 from hotgraph.ops._arithmetic import where
 from hotgraph.ops._creation import positions
+from hotgraph.ops._families import of_rank
 from hotgraph.ops._promotion import apply, converted, floats, type_of, widened
 
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -74,8 +75,8 @@ def pool_to_size(kind: str, rank: int, input: GpuTensor, output_size: OutputSize
     return converted(y, type_of(x)).reshape(input.shape[:-rank] + counts)
 
 
-@op
-def max_pool1d(
+def _max_pool(
+    rank: int,
     input: GpuTensor,
     kernel_size: Integers,
     stride: Integers | None = None,
@@ -84,43 +85,13 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> GpuTensor:
-    """The largest element of each window over one axis."""
+    """The largest element of each window."""
     one_of("return_indices", return_indices, False)
-    return _pool("max", 1, input, kernel_size, stride, padding, dilation, ceil_mode, False)
+    return _pool("max", rank, input, kernel_size, stride, padding, dilation, ceil_mode, False)
 
 
-@op
-def max_pool2d(
-    input: GpuTensor,
-    kernel_size: Integers,
-    stride: Integers | None = None,
-    padding: Integers = 0,
-    dilation: Integers = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> GpuTensor:
-    """The largest element of each window over two axes."""
-    one_of("return_indices", return_indices, False)
-    return _pool("max", 2, input, kernel_size, stride, padding, dilation, ceil_mode, False)
-
-
-@op
-def max_pool3d(
-    input: GpuTensor,
-    kernel_size: Integers,
-    stride: Integers | None = None,
-    padding: Integers = 0,
-    dilation: Integers = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> GpuTensor:
-    """The largest element of each window over three axes."""
-    one_of("return_indices", return_indices, False)
-    return _pool("max", 3, input, kernel_size, stride, padding, dilation, ceil_mode, False)
-
-
-@op
-def avg_pool1d(
+def _avg_pool(
+    rank: int,
     input: GpuTensor,
     kernel_size: Integers,
     stride: Integers | None = None,
@@ -129,75 +100,27 @@ def avg_pool1d(
     count_include_pad: bool = True,
     divisor_override: None = None,
 ) -> GpuTensor:
-    """The mean of each window over one axis."""
+    """The mean of each window."""
     one_of("divisor_override", divisor_override, None)
-    return _pool("average", 1, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+    return _pool("average", rank, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
 
 
-@op
-def avg_pool2d(
-    input: GpuTensor,
-    kernel_size: Integers,
-    stride: Integers | None = None,
-    padding: Integers = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: None = None,
-) -> GpuTensor:
-    """The mean of each window over two axes."""
-    one_of("divisor_override", divisor_override, None)
-    return _pool("average", 2, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
-
-
-@op
-def avg_pool3d(
-    input: GpuTensor,
-    kernel_size: Integers,
-    stride: Integers | None = None,
-    padding: Integers = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: None = None,
-) -> GpuTensor:
-    """The mean of each window over three axes."""
-    one_of("divisor_override", divisor_override, None)
-    return _pool("average", 3, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
-
-
-@op
-def adaptive_max_pool1d(input: GpuTensor, output_size: OutputSize, return_indices: bool = False) -> GpuTensor:
-    """The largest element of each of `output_size` windows that cover one axis."""
+def _adaptive_max_pool(rank: int, input: GpuTensor, output_size: OutputSize, return_indices: bool = False) -> GpuTensor:
+    """The largest element of each of `output_size` windows that cover the spatial axes."""
     one_of("return_indices", return_indices, False)
-    return pool_to_size("max", 1, input, output_size)
+    return pool_to_size("max", rank, input, output_size)
 
 
-@op
-def adaptive_max_pool2d(input: GpuTensor, output_size: OutputSize, return_indices: bool = False) -> GpuTensor:
-    """The largest element of each of `output_size` windows that cover two axes."""
-    one_of("return_indices", return_indices, False)
-    return pool_to_size("max", 2, input, output_size)
+def _adaptive_avg_pool(rank: int, input: GpuTensor, output_size: OutputSize) -> GpuTensor:
+    """The mean of each of `output_size` windows that cover the spatial axes."""
+    return pool_to_size("average", rank, input, output_size)
 
 
-@op
-def adaptive_max_pool3d(input: GpuTensor, output_size: OutputSize, return_indices: bool = False) -> GpuTensor:
-    """The largest element of each of `output_size` windows that cover three axes."""
-    one_of("return_indices", return_indices, False)
-    return pool_to_size("max", 3, input, output_size)
-
-
-@op
-def adaptive_avg_pool1d(input: GpuTensor, output_size: OutputSize) -> GpuTensor:
-    """The mean of each of `output_size` windows that cover one axis."""
-    return pool_to_size("average", 1, input, output_size)
-
-
-@op
-def adaptive_avg_pool2d(input: GpuTensor, output_size: OutputSize) -> GpuTensor:
-    """The mean of each of `output_size` windows that cover two axes."""
-    return pool_to_size("average", 2, input, output_size)
-
-
-@op
-def adaptive_avg_pool3d(input: GpuTensor, output_size: OutputSize) -> GpuTensor:
-    """The mean of each of `output_size` windows that cover three axes."""
-    return pool_to_size("average", 3, input, output_size)
+max_pool1d, max_pool2d, max_pool3d = (of_rank(rank, _max_pool) for rank in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (of_rank(rank, _avg_pool) for rank in (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
+    of_rank(rank, _adaptive_max_pool) for rank in (1, 2, 3)
+)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    of_rank(rank, _adaptive_avg_pool) for rank in (1, 2, 3)
+)
