@@ -162,6 +162,15 @@ def test_results_follow_writes_by_other_libraries_and_sessions(runtime):
     assert_array_equal(step().numpy(), -2 * X)
 
 
+def test_a_function_that_looked_at_a_tensor_is_traced_again_when_that_changes(own_runtime):
+    for length in own_runtime.tensor(np.array(2)), own_runtime.weights.load({"n": np.array(2)})["n"]:
+        step = own_runtime.compile(lambda x, length=length: x[:length])
+        assert_array_equal(step(X), X[:2])
+        length += 1
+        own_runtime.weights.evict()
+        assert_array_equal(step(X), X[:3])
+
+
 def test_a_closed_over_batch_is_computed_on_the_device(runtime):
     x, w, b = map(runtime.tensor, (X, W, B))
     step = runtime.compile(lambda: layer(x, w, b))

@@ -164,7 +164,7 @@ def test_writes_at_indices_and_masks(runtime):
 
 def test_new_tensors_take_a_device(runtime):
     made = hg.ops.arange(3, device=runtime)
-    assert (made + hg.ops.ones(3, dtype="int64", device=runtime)).tolist() == [1, 2, 3]
+    assert (made + hg.ops.ones(3, dtype="int64", device=made.device)).tolist() == [1, 2, 3]
 
 
 def test_a_fault_surfaces_at_the_next_wait(own_runtime):

@@ -1,5 +1,6 @@
 """Models from the Hub, against a folder that is laid out like its client's cache."""
 
+import json
 import sys
 import types
 
@@ -7,7 +8,7 @@ import onnx
 import pytest
 
 import hotgraph as hg
-from llm_support import SeededModel, Sizes
+from llm_support import SeededModel, Sizes, Weight, write_safetensors
 from samples import dense, dense_model, rows
 from support import relative_error
 from tokenizer_samples import write_saying
@@ -45,6 +46,16 @@ def test_fetches_the_model_with_its_external_data(runtime, repository, storage):
     onnx.save(model, path, save_as_external_data=bool(storage), size_threshold=0, **storage)
     with hg.load("hf:org/repo/onnx/model.onnx", device=runtime) as session:
         assert relative_error(session.run({"x": rows(2)})["y"], dense(rows(2))) < 1e-6
+
+
+def test_fetches_a_folder_of_weights_with_its_shards(own_runtime, repository):
+    (repository / "vae").mkdir()
+    write_safetensors(repository / "vae" / "part.safetensors", {"w": Weight.of(rows(2))})
+    index = json.dumps({"weight_map": {"w": "part.safetensors"}})
+    (repository / "vae" / "diffusion_pytorch_model.safetensors.index.json").write_text(index)
+    assert own_runtime.weights.load("hf:org/repo/vae")["w"].tolist() == rows(2).tolist()
+    with pytest.raises(hg.ModelError, match="name the file in full"):
+        own_runtime.weights.load("hf:org/repo")
 
 
 def test_a_failed_download_names_the_file(runtime, repository):

@@ -91,6 +91,7 @@ void define_views(nb::module_& module) {
       .def_prop_ro("strides", &GpuTensor::strides)
       .def("is_dense", &detail::is_dense)
       .def("shares_memory", &detail::share_memory)
+      .def("may_have_changed", &detail::may_have_changed)
       .def("expose", &detail::expose)
       .def("viewed", [](const GpuTensor& self, ViewStep::Kind kind, Numbers numbers) {
         return detail::view_of(self, {kind, std::move(numbers)});
@@ -120,6 +121,7 @@ void define_weights(nb::module_& module) {
            })
       .def("viewed", [](const Weight& self, ViewStep::Kind kind,
                         Numbers numbers) { return self.view({kind, std::move(numbers)}); })
+      .def("may_have_changed", &Weight::may_have_changed)
       .def("require_writable", &Weight::require_writable)
       .def("on_device", &Weight::on_device, Unlocked())
       .def(

@@ -147,6 +147,7 @@ class Planner {
     step.owned_bytes = node.is<op::Concat>() || result.location.slot == Slot::Input ? 0 : node.bytes();
     if (step.kernel->scratch_bytes > 0) step.scratch = new_block(step.kernel->scratch_bytes);
     if (node.is<op::Gather, op::Scatter>()) step.index_inputs = inputs_behind(inputs[1]);
+    if (node.is<op::RegionPool>()) step.index_inputs = inputs_behind(inputs[2]);
     add_constants(step, inputs);
     plan_.steps.push_back(std::move(step));
   }

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
+#include <string>
+
 #include "base/lru.h"
 #include "trace/recorder.h"
 

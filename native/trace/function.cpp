@@ -312,7 +312,7 @@ std::shared_ptr<detail::BoundFunction> TapedVariant::bind(std::span<const FeedVa
 
 }  // namespace
 
-std::shared_ptr<detail::Function> make_function(std::shared_ptr<Commons> commons, std::string name,
+std::shared_ptr<detail::Function> make_function(std::shared_ptr<Commons> commons, std::string_view name,
                                                 const SessionOptions& options) {
   return std::make_shared<Family>(std::move(commons), printable(name), options);
 }

@@ -4,7 +4,7 @@
 
 namespace hotgraph::trace {
 
-std::shared_ptr<detail::Function> make_function(std::shared_ptr<Commons> commons, std::string name,
+std::shared_ptr<detail::Function> make_function(std::shared_ptr<Commons> commons, std::string_view name,
                                                 const SessionOptions& options);
 
 }  // namespace hotgraph::trace

@@ -105,6 +105,7 @@ void NamedWeight::ensure(bool only_if_it_fits) {
 void NamedWeight::evict() {
   Load written;
   if (is_variable()) {
+    written_before_ = true;
     const HostTensor now = read(whole_);
     written = [copy = HostTensor::copy_of(now, now.data, now.strides)] { return copy; };
   }
@@ -163,8 +164,8 @@ HostArray WeightView::on_host() const {
 
 detail::HostWeight detail::copy_weight(const TensorView& host) {
   const HostTensor source = borrow(host);
-  const HostArray copy = to_array(HostTensor::copy_of(source, source.data, source.strides));
-  return {{}, host.dtype, host.shape, 0, [copy] { return copy; }};
+  const HostTensor copy = HostTensor::copy_of(source, source.data, source.strides);
+  return {{}, host.dtype, host.shape, 0, [copy] { return to_array(copy); }};
 }
 
 }  // namespace hotgraph

@@ -20,6 +20,7 @@ class NamedWeight final : public Source, public detail::Reclaimable {
 
   std::shared_ptr<detail::Block> block() override;
   bool is_variable() const override;
+  bool was_ever_written() const { return written_before_ || is_variable(); }
   void give_way(size_t needed) override;
   HostTensor read(const Window& window);
   /// Throws InputError once it has been released.
@@ -43,7 +44,7 @@ class NamedWeight final : public Source, public detail::Reclaimable {
   std::string name_;
   Quant format_;
   Window whole_;
-  std::atomic<bool> protected_ = false;
+  std::atomic<bool> protected_ = false, written_before_ = false;
 
   mutable std::mutex mutex_;  ///< Never held around an allocation.
   Load load_;                 ///< Gives it as it is stored, row-major. Empty once it has been released.
@@ -66,6 +67,7 @@ class WeightView final : public detail::Weight {
   std::string identity() const override;
   std::shared_ptr<Weight> view(const detail::ViewStep& step) const override;
   GpuTensor on_device() const override;
+  bool may_have_changed() const override { return source->was_ever_written(); }
   void require_writable() const override { source->require_writable(); }
   HostArray on_host() const override;
   void ensure(bool only_if_it_fits) const override { source->ensure(only_if_it_fits); }

@@ -146,6 +146,12 @@ std::optional<GpuTensor> view_of(const GpuTensor& tensor, const ViewStep& step) 
 
 void expose(const GpuTensor& tensor) { Access::inside(tensor)->block->make_variable(); }
 
+bool may_have_changed(const GpuTensor& tensor) {
+  Block& block = *Access::inside(tensor)->block;
+  block.watch();
+  return block.is_variable();
+}
+
 bool is_dense(const GpuTensor& tensor) { return Access::inside(tensor)->is_dense(); }
 
 bool share_memory(const GpuTensor& a, const GpuTensor& b) {

@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "trace/eager.h"
 #include "trace/function.h"
 #include "trace/weight.h"
@@ -18,9 +17,9 @@ class RuntimeWorkspace final : public detail::Workspace {
 
   std::shared_ptr<Recording> record() override { return std::make_shared<Recorder>(commons_); }
 
-  std::shared_ptr<detail::Function> function(std::string name, const SessionOptions& options) override {
+  std::shared_ptr<detail::Function> function(std::string_view name, const SessionOptions& options) override {
     commons_->runtime()->require_open();
-    return make_function(commons_, std::move(name), options);
+    return make_function(commons_, name, options);
   }
 
   std::shared_ptr<detail::Weight> add_weight(detail::HostWeight weight, std::optional<DType> dtype) override {

@@ -46,6 +46,7 @@ class _Variant:
             # A plan needs a result, even if the function only writes.
             tensors = [x for x in results if isinstance(x, GpuTensor)] or [trace.tensor(np.empty(0))]
             handles = [trace.handle(x) for x in tensors]
+        self.readings = trace.readings
         self._fixed = {index: x for index, x in enumerate(results) if not isinstance(x, GpuTensor)}
         self._count = len(results)
         del results, tensors  # The recording must see which tensors have outlived the function.
@@ -187,6 +188,8 @@ class CompiledFunction(GraphSession):
     def _session(self, shapes: Shapes | None) -> _core.Session:
         sizes = {name: tuple(shape) for name, shape in _read_shapes(shapes).items()}
         if self._last is None:
+            if not sizes and any(p.default is p.empty for p in self._signature.parameters.values()):
+                raise InputError(f"explain: call {self._name} first, or give the shapes of {self._signature}")
             args, kwargs = self._arguments({n: Placeholder(n, np.dtype(np.float32), s) for n, s in sizes.items()})
         elif not sizes:
             return self._last.native.session()
@@ -211,13 +214,14 @@ class CompiledFunction(GraphSession):
         with self._lock:
             if self._closed:
                 raise DeviceError("the session is closed")
-            variant = self._variants.get(call.key)
-            if variant is not None:
+            known = self._variants.get(call.key)
+            if known is not None:
                 self._variants.move_to_end(call.key)
-                return variant
+        if known is not None and not (known.readings and any(reading.is_stale() for reading in known.readings)):
+            return known
         variant = _Variant(self._function, self._family, call)
         with self._lock:
-            variant = self._variants.setdefault(call.key, variant)
+            self._variants[call.key] = variant
             oldest = self._variants.popitem(last=False) if len(self._variants) > _CACHED_SIGNATURES else None
         del oldest  # Freeing may wait for the device, so it comes after the lock.
         return variant

@@ -12,7 +12,7 @@ import numpy as np
 from hotgraph import _core
 from hotgraph._errors import InputError
 from hotgraph._tensor import GpuTensor, active
-from hotgraph._types import NATIVE_DTYPES, DType, public_dtype
+from hotgraph._types import NATIVE_DTYPES, Array, DType, public_dtype
 
 if TYPE_CHECKING:
     from hotgraph._runtime import DeviceRuntime
@@ -88,6 +88,21 @@ class Traced(GpuTensor):
         return f"<hotgraph.GpuTensor {self._type()}, traced>"
 
 
+class Reading:
+    """A tensor whose elements a function looked at while it was traced. The trace holds only while they stay."""
+
+    def __init__(self, held: _core.Tensor | _core.Weight) -> None:
+        self._held = held
+        held.may_have_changed()  # From now on, it notes writes.
+        self._seen = self._elements()
+
+    def _elements(self) -> bytes:
+        return self._held.download().numpy().tobytes()
+
+    def is_stale(self) -> bool:
+        return self._held.may_have_changed() and self._elements() != self._seen
+
+
 class Trace:
     """While it is entered, this thread's ops are recorded instead of run."""
 
@@ -96,6 +111,7 @@ class Trace:
         self.runtime = runtime
         self.inside_op = False
         """The place in the user's code is then already known, and the outermost op names any error."""
+        self.readings: list[Reading] = []
         self._outer: Trace | None = None
 
     def __enter__(self) -> Trace:
@@ -158,9 +174,12 @@ class Trace:
         self.note_place()
         self.recording.write(self.handle(destination), self.handle(self.tensor(source, destination.dtype)))
 
-    def require_unwritten(self, tensor: GpuTensor) -> None:
-        if self.recording.has_written(tensor._held):
+    def read(self, tensor: GpuTensor) -> Array:
+        held = tensor._held
+        if self.recording.has_written(held):
             raise InputError(
                 f"cannot read a tensor of {tensor._type()} that the compiled function has written to: it is being "
                 "traced, and the write has not happened yet"
             )
+        self.readings.append(Reading(held))
+        return held.download().numpy()

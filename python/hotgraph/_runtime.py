@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
@@ -22,6 +23,15 @@ if TYPE_CHECKING:
     from hotgraph._session import Precision
 
 _MAX_THREADS = 4096
+
+
+class DeviceName(str):
+    """A device's name that remembers its runtime, so that `ops.zeros(3, device=x.device)` gives a tensor beside x."""
+
+    runtime: weakref.ref[DeviceRuntime]
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 class DeviceRuntime:
@@ -54,7 +64,9 @@ class DeviceRuntime:
     @property
     def device(self) -> str:
         """The device's name, such as "cpu" or "cuda:0"."""
-        return self._native.device
+        name = DeviceName(self._native.device)
+        name.runtime = weakref.ref(self)
+        return name
 
     @property
     def description(self) -> str:

@@ -86,9 +86,7 @@ class GpuTensor:
 
     def numpy(self) -> Array:
         """Waits for the queued work and copies the elements to a new array. bfloat16 is widened to float32."""
-        if active.trace is not None:
-            active.trace.require_unwritten(self)
-        return self._held.download().numpy()
+        return self._held.download().numpy() if active.trace is None else active.trace.read(self)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -107,6 +105,9 @@ class GpuTensor:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __index__(self) -> int:
         if self.numel() != 1 or "int" not in str(self.dtype):
@@ -182,6 +183,8 @@ class GpuTensor:
         name = hotgraph.ops._promotion.type_named(dtype.dtype if isinstance(dtype, GpuTensor) else dtype)
         return self if name == str(self.dtype) else hotgraph.ops.cast(self, name)
 
+    type_as = to
+
     # ---- Views
 
     def _view(self, kind: _core.ViewKind, numbers: list[int]) -> GpuTensor:
@@ -211,8 +214,16 @@ class GpuTensor:
         """The last two axes swapped."""
         return self.transpose(-2, -1)
 
+    def t(self) -> GpuTensor:
+        return self.T
+
     def expand_as(self, other: GpuTensor) -> GpuTensor:
         return self.expand(other.shape)
+
+    def reshape_as(self, other: GpuTensor) -> GpuTensor:
+        return self.reshape(other.shape)
+
+    view_as = reshape_as
 
     def __getitem__(self, key: Any) -> GpuTensor:
         items = key if isinstance(key, tuple) else (key,)

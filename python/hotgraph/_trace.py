@@ -14,7 +14,7 @@ import numpy as np
 from hotgraph import _core, _tree
 from hotgraph._errors import Error, InputError
 from hotgraph._recording import Trace, Traced, require_runtime
-from hotgraph._runtime import DeviceRuntime, runtime_for
+from hotgraph._runtime import DeviceName, DeviceRuntime, runtime_for
 from hotgraph._tensor import GpuTensor, Weight, active
 from hotgraph._types import Array
 from hotgraph._values import UnfitValueError
@@ -115,6 +115,8 @@ def _record(trace: Trace, body: Callable[..., Any], args: Any, kwargs: Any) -> A
 
 def _runtime_of(leaves: list[Any], device: DeviceRuntime | str | None) -> DeviceRuntime:
     tensors = [leaf for leaf in leaves if isinstance(leaf, GpuTensor)]
+    if isinstance(device, DeviceName):
+        device = device.runtime() or device
     if device is None and not tensors and any(isinstance(leaf, np.ndarray) for leaf in leaves):
         raise InputError("expected a GpuTensor, given only arrays; put one on a device with DeviceRuntime.tensor")
     runtime = tensors[0]._runtime if device is None and tensors else runtime_for(device or "auto")

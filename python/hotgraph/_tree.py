@@ -13,7 +13,7 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(value))
     if isinstance(value, dict):
         return value
-    if dataclasses.is_dataclass(type(value)):
+    if hasattr(type(value), "__dataclass_fields__"):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
 

@@ -26,6 +26,8 @@ struct ViewStep {
 HOTGRAPH_API std::optional<GpuTensor> view_of(const GpuTensor& tensor, const ViewStep& step);
 /// Notes that another library can now write to it.
 HOTGRAPH_API void expose(const GpuTensor& tensor);
+/// False only if it cannot have been written since this was first asked.
+HOTGRAPH_API bool may_have_changed(const GpuTensor& tensor);
 HOTGRAPH_API bool is_dense(const GpuTensor& tensor);
 HOTGRAPH_API bool share_memory(const GpuTensor& a, const GpuTensor& b);
 
@@ -59,6 +61,7 @@ class Weight {
 
   /// Its plain copy on the device, through which it can be written. That of a quantized weight is a new tensor.
   virtual GpuTensor on_device() const = 0;
+  virtual bool may_have_changed() const = 0;
   /// Throws InputError for a view of a quantized weight.
   virtual void require_writable() const = 0;
   /// Row-major, in new memory.
@@ -163,7 +166,7 @@ class Workspace {
   virtual ~Workspace() = default;
 
   virtual std::shared_ptr<Recording> record() = 0;
-  virtual std::shared_ptr<Function> function(std::string name, const SessionOptions& options) = 0;
+  virtual std::shared_ptr<Function> function(std::string_view name, const SessionOptions& options) = 0;
   /// Floats that are not quantized are converted to `dtype`. Nothing is put on the device yet.
   virtual std::shared_ptr<Weight> add_weight(HostWeight weight, std::optional<DType> dtype) = 0;
 
