@@ -75,6 +75,12 @@ def test_batch_norm_residual_and_relu_fold_into_a_convolution(f, runtime):
     assert f.ops(runtime, y) == ["Map copy", "Conv 1x1 relu +bias", "Conv 1x1 relu +bias +residual", "Pool max 5x5"]
 
 
+def test_an_epilogue_reaches_through_a_permute(f, runtime):
+    x = f.input(2, 9, 16)
+    y = x.Transpose(perm=[0, 2, 1]).Conv(f.weight(16, 16, 3), pads=[1, 1]).Transpose(perm=[0, 2, 1])
+    assert f.ops(runtime, (y * f.weight(16) + f.weight(16)).Relu() + x) == ["Conv 3 pad=1,1 relu +bias +residual"]
+
+
 def masked(how, f, scores):
     keep = np.arange(10) < np.array([10, 6]).reshape(2, 1, 1, 1)
     if how == "added":

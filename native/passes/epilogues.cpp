@@ -16,16 +16,23 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 bool is_foldable(Value x) { return is_weight(x) && x->dtype == DType::F32; }
 
-/// A copy of a product or a convolution, to be changed and emitted in place of its only reader.
+/// A copy of a product or a convolution, and of any Permute after it, to be changed and emitted in place of its only
+/// reader.
 struct Heavy {
   Op op;
   std::vector<Value> inputs;
-  int channel_axis;
+  Dims order;
+  int channel_axis;  ///< As the reader sees it.
 
   static std::optional<Heavy> read_by(Value reader, Value x) {
-    const bool fits = x->is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>() && x->uses == 1 &&
-                      x->type() == reader->type() && is_float(x->dtype) && x->dtype != DType::F64;
-    return fits ? std::optional(Heavy{x->op, x->inputs, is_convolution(*x) ? 1 : x->rank() - 1}) : std::nullopt;
+    const auto* permute = x->as<op::Permute>();
+    Value heavy = permute != nullptr ? x->inputs[0] : x;
+    const bool fits = heavy->is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>() && heavy->uses == 1 &&
+                      x->uses == 1 && x->type() == reader->type() && is_float(x->dtype) && x->dtype != DType::F64;
+    if (!fits) return std::nullopt;
+    const Dims order = permute != nullptr ? permute->order : Dims::axes(x->rank());
+    return Heavy{heavy->op, heavy->inputs, order,
+                 static_cast<int>(inverse_order(order)[is_convolution(*heavy) ? 1 : -1])};
   }
 
   op::Epilogue& epilogue() {
@@ -46,10 +53,12 @@ struct Heavy {
     const auto* conv = std::get_if<op::Conv>(&op);
     if (vector == nullptr || conv == nullptr || conv->shuffle == 1) return vector;
     const int64_t pixels = conv->shuffle * conv->shuffle;
-    const auto tile = [&] { return b.reshape(b.broadcast(vector, {pixels, shape[1]}), {pixels * shape[1]}); };
+    const auto tile = [&] {
+      return b.reshape(b.broadcast(vector, {pixels, vector->count()}), {pixels * vector->count()});
+    };
     return is_weight(vector) ? b.folded(tile) : tile();
   }
-  Value emit(Builder& b) { return b.emit(op, inputs); }
+  Value emit(Builder& b) const { return b.permute(b.emit(op, inputs), order); }
 };
 
 /// Tries `absorb(heavy, other operand)` on a commutative node.
@@ -125,7 +134,7 @@ Value absorb_bias(Builder& b, Value node) {
 Value absorb_residual(Builder& b, Value node) {
   return absorb_operand(node, ScalarOp::Add, [&](Heavy& heavy, Value operand) -> Value {
     if (heavy.has_residual() || operand->count() != node->count() || operand->is<op::Broadcast>()) return nullptr;
-    heavy.inputs[op::kResidual] = b.reshape(operand, node->shape);
+    heavy.inputs[op::kResidual] = b.permute(b.reshape(operand, node->shape), inverse_order(heavy.order));
     heavy.epilogue().residual_last = heavy.epilogue().activation != Activation::None;
     return heavy.emit(b);
   });
