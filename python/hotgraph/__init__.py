@@ -1,6 +1,6 @@
 """Runs trained neural networks with low latency, on CUDA or the CPU."""
 
-from hotgraph import _assignment, _compile, _core, ops  # noqa: F401
+from hotgraph import _assignment, _compile, _core, models, ops  # noqa: F401
 from hotgraph._devices import DeviceInfo, devices
 from hotgraph._errors import (
     DeviceError,
@@ -39,5 +39,6 @@ __all__ = [
     "UnsupportedError",
     "devices",
     "load",
+    "models",
     "ops",
 ]

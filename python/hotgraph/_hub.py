@@ -109,6 +109,21 @@ def _fetch_folder(repository: str, folder: list[str], weights: str = "model.safe
     return os.path.dirname(config)
 
 
+def fetch_first(name: str, files: Iterable[str]) -> tuple[str, str]:
+    """Downloads the first of these files that a folder has, and gives its "hf:" name and its path."""
+    repository, folder = _split(name, 2, "'hf:org/repo' or 'hf:org/repo/folder'")
+    absent: dict[str, _AbsentError] = {}
+    for file in files:
+        try:
+            return f"{name}/{file}", _download(repository, *folder, file)
+        except _AbsentError as error:
+            absent[file] = error
+    first, *others = absent
+    raise ModelError(
+        f"{absent[first]}{f' (nor any of {others}; name the file in full)' if others else ''}"
+    ) from absent[first]
+
+
 def fetch_weights(name: str) -> str:
     """Downloads a file of weights, an index with its shards, or a folder's usual one of those, and gives its path."""
     repository, parts = _split(name, 2, "'hf:org/repo', 'hf:org/repo/folder' or 'hf:org/repo/file'")
@@ -117,19 +132,10 @@ def fetch_weights(name: str) -> str:
     named = bool(parts) and name.endswith((".safetensors", ".json"))
     folder = parts[:-1] if named else parts
     usual = [f"{stem}.safetensors{index}" for stem in WEIGHT_STEMS for index in ("", ".index.json")]
-    absent = []
-    for filename in parts[-1:] if named else usual:
-        try:
-            path = _download(repository, *folder, filename)
-        except _AbsentError as error:
-            absent.append(error)
-            continue
-        for shard in _safetensors_shards(path) if filename.endswith(".json") else []:
-            _download(repository, *folder, shard)
-        return path
-    raise ModelError(f"{absent[0]}{'' if named else f' (nor any of {usual[1:]}; name the file in full)'}") from absent[
-        0
-    ]
+    found, path = fetch_first("/".join([PREFIX + repository, *folder]), parts[-1:] if named else usual)
+    for shard in _safetensors_shards(path) if found.endswith(".json") else []:
+        _download(repository, *folder, shard)
+    return path
 
 
 def fetch_language_model(name: str) -> str:
