@@ -21,7 +21,9 @@ Value storage_of(Value value) {
 }
 
 Value Graph::add(Op op, std::vector<Value> inputs, const TensorType& type) {
-  Node& node = nodes_.emplace_back();
+  constexpr size_t kNodesInBlock = 32;
+  if (blocks_.empty() || blocks_.back().size() == kNodesInBlock) blocks_.emplace_back().reserve(kNodesInBlock);
+  Node& node = blocks_.back().emplace_back();
   static_cast<TensorType&>(node) = type;
   node.op = std::move(op);
   node.inputs = std::move(inputs);
@@ -65,12 +67,13 @@ void Graph::reorder(std::vector<Value> order) {
 }
 
 void Graph::sort() {
-  constexpr int kUnseen = -1;
-  for (Node& node : nodes_) {
-    node.index = kUnseen;
-    node.uses = 0;
-  }
+  // Nodes outside the last order are unseen already, and most of them are dead, so they are left untouched.
+  constexpr int kUnseen = -1, kOnPath = -2;
   const std::vector<Value> last_order = std::exchange(order_, {});
+  for (Value node : last_order) {
+    node->index = kUnseen;
+    node->uses = 0;
+  }
   order_.reserve(last_order.size());
 
   // Depth first, which computes each value shortly before its first reader.
@@ -81,7 +84,11 @@ void Graph::sort() {
   std::vector<Visit> path;
   const auto read = [&](Value& value) {
     value = resolved(value);
-    if (value == nullptr || value->uses++ > 0) return;
+    if (value == nullptr) return;
+    ++value->uses;
+    if (value->index != kUnseen) return;
+    value->index = kOnPath;
+    value->uses = 1;
     path.push_back({value, 0});
     // The way down mostly retraces the last order backwards.
     prefetch_ahead(last_order, last_order.size() - path.size() - order_.size(), -1);

@@ -67,7 +67,9 @@ class Graph {
   std::vector<Value> outputs;
 
  private:
-  std::deque<Node> nodes_;
+  /// A block never grows past its first capacity. With one allocation for each node, a third of planning went to malloc
+  /// and to the cache misses that scattered nodes cause.
+  std::vector<std::vector<Node>> blocks_;
   std::vector<Value> order_;
 };
 
