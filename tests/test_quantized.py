@@ -33,7 +33,15 @@ def products_of(session):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_instruction_set_gives_the_same_integers(isa):
-    families = ("MatMulInteger", "ConvInteger", "QLinear", "MatMulNBits", "DynamicQuantize", "QuantizeLinear")
+    families = (
+        "MatMulInteger",
+        "ConvInteger",
+        "QLinear",
+        "MatMulNBits",
+        "DynamicQuantize",
+        "dynamic-int8",
+        "QuantizeLinear",
+    )
     with open_cpu(isa, threads=3) as cpu:
         for case in (case for name, case in CASES.items() if name.startswith(families)):
             check(case, cpu, case.tolerance)
@@ -55,6 +63,13 @@ def test_every_instruction_set_gives_the_same_integers(isa):
 def test_a_product_reads_the_codes_and_holds_its_epilogue(runtime, name, ops):
     with load_checked(CASES[name].build()[0], runtime) as session:
         assert products_of(session) == ops
+
+
+@pytest.mark.parametrize("name", ["dynamic-int8-relu-first", "dynamic-int8-conv-1"])
+def test_dynamic_quantization_adds_two_steps_to_a_product(runtime, name):
+    with load_checked(CASES[name].build()[0], runtime) as session:
+        steps = [step.op.split()[0] for step in session.explain().steps if step.op != "Map copy"]
+    assert steps == ["Calibrate", "Map", "IntegerProduct"]
 
 
 def weight_forms():

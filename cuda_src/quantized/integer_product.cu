@@ -41,12 +41,16 @@ struct Task {
 struct Operands {
   const uint8_t* x;
   const int8_t* w;
-  const uint8_t* x_zero;
+  const void* x_zero;
+  bool calibrated;
   const int8_t* w_zero;
   const int32_t* offset;
   const float* scale;
   HeavyOutput output;
 
+  __device__ __forceinline__ int data_zero() const {
+    return calibrated ? static_cast<int>(static_cast<const float*>(x_zero)[1]) : *static_cast<const uint8_t*>(x_zero);
+  }
   __device__ __forceinline__ int weight_zero(const Task& task, int64_t matrix, int64_t column) const {
     return w_zero ? w_zero[matrix * task.vector_matrix_stride + column] : 0;
   }
@@ -57,7 +61,8 @@ struct Operands {
     const int64_t channel = matrix * task.vector_matrix_stride + column;
     const auto whole = static_cast<int32_t>(sum + (offset ? offset[channel] : 0));
     if (scale) {
-      float value[1] = {__fmul_rn(static_cast<float>(whole), scale[channel])};
+      const float x_scale = calibrated ? *static_cast<const float*>(x_zero) : 1;
+      float value[1] = {__fmul_rn(static_cast<float>(whole), x_scale * scale[channel])};
       output.store(index, channel, value);
     } else {
       static_cast<int32_t*>(output.result)[index] = whole;
@@ -135,7 +140,7 @@ __global__ void __launch_bounds__(kThreads)
   begin_kernel();
   constexpr uint4 kOnes{0x01010101, 0x01010101, 0x01010101, 0x01010101};
   const int line = threadIdx.x % kWarpSize / 4, quarter = threadIdx.x % 4;
-  const uint32_t x_zero = *operands.x_zero;
+  const uint32_t x_zero = operands.data_zero();
   for (int64_t tile = thread_in_grid() / kWarpSize; tile < tiles; tile += threads_in_grid() / kWarpSize) {
     int64_t matrix = tile;
     const int64_t first_row = peel(matrix, task.row_tiles) * kTileRows + line;
@@ -180,7 +185,7 @@ __global__ void __launch_bounds__(kThreads)
 __global__ void integer_sums(const __grid_constant__ Task task, const __grid_constant__ Operands operands,
                              int64_t count) {
   begin_kernel();
-  const int x_zero = *operands.x_zero;
+  const int x_zero = operands.data_zero();
   for (int64_t item = thread_in_grid(); item < count; item += threads_in_grid()) {
     int64_t row = item;
     const int64_t column = peel(row, task.columns), matrix = peel(row, task.matrices);
@@ -239,11 +244,13 @@ Selection select_integer_product(const Context&, const Problem& problem) {
   const int64_t items =
       tiled ? task.matrices.size * task.row_tiles.size * task.column_tiles.size : problem.result.count();
   const LaunchShape shape = tiled ? LaunchShape{blocks_for(items, kThreads / kWarpSize), kThreads} : flat_launch(items);
+  const bool calibrated = problem.inputs[IntegerProduct::kDataZero].dtype == DType::F32;
   const HeavyOutput output = HeavyOutput::of(problem, product.epilogue);
   return accept(tiled ? "int8 mma" : "int8 direct", [=](CudaStream& stream, const Arguments& arguments) {
     const Operands operands{optional_input<uint8_t>(arguments, op::kData),
                             optional_input<int8_t>(arguments, op::kWeight),
-                            optional_input<uint8_t>(arguments, IntegerProduct::kDataZero),
+                            optional_input(arguments, IntegerProduct::kDataZero),
+                            calibrated,
                             optional_input<int8_t>(arguments, IntegerProduct::kWeightZero),
                             optional_input<int32_t>(arguments, IntegerProduct::kOffset),
                             optional_input<float>(arguments, IntegerProduct::kScale),

@@ -26,10 +26,13 @@ constexpr int64_t kBlockBytes = 96 << 10;
 constexpr int64_t kBandBytes = 96 << 10;
 constexpr int64_t kFewestBandRows = 16;
 
-IntegerColumns terms_of(const Arguments& arguments, int64_t column) {
+bool is_calibrated(const Problem& problem) { return problem.inputs[IntegerProduct::kDataZero].dtype == DType::F32; }
+
+IntegerColumns terms_of(const Arguments& arguments, bool calibrated, int64_t column = 0) {
   const auto from_column = [column](const auto* vector) { return vector ? vector + column : nullptr; };
-  return {*input<uint8_t>(arguments, IntegerProduct::kDataZero),
-          from_column(input<int8_t>(arguments, IntegerProduct::kWeightZero)),
+  const Address zero = arguments.inputs[IntegerProduct::kDataZero];
+  return {calibrated ? static_cast<int32_t>(zero.as<float>()[1]) : *zero.as<uint8_t>(),
+          calibrated ? zero.as<float>()[0] : 1, from_column(input<int8_t>(arguments, IntegerProduct::kWeightZero)),
           from_column(input<int32_t>(arguments, IntegerProduct::kOffset)),
           from_column(input<float>(arguments, IntegerProduct::kScale))};
 }
@@ -119,7 +122,10 @@ void copy_patch(const WindowGeometry& window, const uint8_t* x, int64_t pixel, i
 class IntegerKernel final : public Kernel {
  public:
   IntegerKernel(Context context, const Problem& problem, const IntegerProduct& product)
-      : context_(context), epilogue_(product.epilogue), panels_(context.simd, problem.inputs[op::kWeight].shape) {
+      : context_(context),
+        epilogue_(product.epilogue),
+        calibrated_(is_calibrated(problem)),
+        panels_(context.simd, problem.inputs[op::kWeight].shape) {
     name = product.window ? "conv_int8" : "gemm_int8";
     if (product.window) window_ = window_geometry(problem, *product.window);
     rows_ = problem.result.count() / (panels_.matrices * panels_.columns);
@@ -179,7 +185,7 @@ class IntegerKernel final : public Kernel {
 
   void gather(const Arguments& arguments, const Band& band) const {
     const auto* x = input<uint8_t>(arguments, op::kData);
-    const IntegerColumns terms = terms_of(arguments, 0);
+    const IntegerColumns terms = terms_of(arguments, calibrated_);
     const int64_t depth = panels_.depth, quads = panels_.quads;
     for (int64_t row = 0; row < band.rows; ++row) {
       uint32_t* words = band.words + row * row_words(band.split);
@@ -213,7 +219,7 @@ class IntegerKernel final : public Kernel {
     strip.quads = panels_.quads;
     strip.panels = weights + panels_.start_of(band.matrix, first_panel);
     strip.columns = std::min(panels_.columns, last_panel * panels_.width) - first_panel * panels_.width;
-    strip.terms = terms_of(arguments, column);
+    strip.terms = terms_of(arguments, calibrated_, column);
     strip.result_stride = whole.stride;
     const auto multiply_strip = context_.simd.integer().multiply;
     for (int64_t row = 0; row < band.rows; row += kIntegerTileRows) {
@@ -229,6 +235,7 @@ class IntegerKernel final : public Kernel {
 
   Context context_;
   op::Epilogue epilogue_;
+  bool calibrated_;
   IntegerPanels panels_;
   std::optional<WindowGeometry> window_;
   PackedInput weights_;
@@ -245,6 +252,7 @@ class IntegerDepthwise final : public Kernel {
   IntegerDepthwise(Context context, const Problem& problem, const IntegerProduct& product, const op::Window& window)
       : context_(context),
         epilogue_(product.epilogue),
+        calibrated_(is_calibrated(problem)),
         window_(window_geometry(problem, window)),
         count_(problem.inputs[op::kData].count()),
         workers_(context.pool.workers_for(problem.result.count() * window_.taps() / 4)) {
@@ -256,7 +264,7 @@ class IntegerDepthwise final : public Kernel {
   }
 
   void launch(Stream&, const Arguments& arguments) const override {
-    const IntegerColumns terms = terms_of(arguments, 0);
+    const IntegerColumns terms = terms_of(arguments, calibrated_);
     const int64_t channels = window_.in_channels, taps = window_.taps();
     auto* image = arguments.scratch.as<float>();
     float* filters = image + filters_offset_;
@@ -284,12 +292,13 @@ class IntegerDepthwise final : public Kernel {
   static void apply(IntegerColumns terms, float* sums, int64_t channels) {
     for (int64_t c = 0; c < channels; ++c) {
       const int32_t sum = static_cast<int32_t>(sums[c]) + (terms.offset ? terms.offset[c] : 0);
-      sums[c] = terms.scale ? static_cast<float>(sum) * terms.scale[c] : std::bit_cast<float>(sum);
+      sums[c] = terms.scale ? static_cast<float>(sum) * (terms.scale[c] * terms.x_scale) : std::bit_cast<float>(sum);
     }
   }
 
   Context context_;
   op::Epilogue epilogue_;
+  bool calibrated_;
   WindowGeometry window_;
   int64_t count_;
   int workers_;
@@ -323,7 +332,7 @@ Selection select(Context context, const Problem& problem, const op::Calibrate&) 
     const auto [least, most] = std::accumulate(ranges, ranges + workers, FloatRange{}, joined);
     auto* result = arguments.result.as<float>();
     result[0] = least == most ? 1 : (most - least) / 255;
-    result[1] = std::nearbyint(std::min(0 - least / result[0], 255.0F));
+    result[1] = std::nearbyint(std::fmin(0 - least / result[0], 255.0F));
   };
   return kernel_of("calibrate", body, static_cast<size_t>(workers) * sizeof(FloatRange));
 }

@@ -340,8 +340,9 @@ class Inference {
   TensorType operator()(const op::IntegerProduct& op) const {
     using op::IntegerProduct;
     const Shape& w = in(op::kWeight).shape;
+    const TensorType& zero = in(IntegerProduct::kDataZero);
     require(x().dtype == DType::U8 && in(op::kWeight).dtype == DType::I8 && w.size() == 3 && w[0] > 0 &&
-                x().rank() >= 2 && in(IntegerProduct::kDataZero) == TensorType{DType::U8, {}},
+                x().rank() >= 2 && (zero == TensorType{DType::U8, {}} || zero == TensorType{DType::F32, {2}}),
             "an integer product cannot take ", x(), " and ", in(op::kWeight));
     TensorType result{has(IntegerProduct::kScale) ? DType::F32 : DType::I32, x().shape};
     const int64_t columns = op.window ? w[0] * w[1] : w[1];

@@ -16,7 +16,7 @@ struct Calibrate {};
 /// (uint8 x, int8 w [G, N, K], bias?, residual?, uint8 x_zero [], int8 w_zero?, int32 offset?, float32 scale?) sums
 /// (x - x_zero) * (w - w_zero) along K, exactly in int32, and adds the offset. With a scale the sums are multiplied by
 /// it as float32 and pass through the epilogue; without one they are the result. The bias and the last three inputs
-/// have one value for each column or channel of the result.
+/// have one value for each column or channel. x_zero may instead be a Calibrate, whose scale then multiplies the scale.
 ///
 /// Without a window, x is [..., K] and the result [..., N], and each of G equal runs of rows has its own matrix.
 /// With one it is a Conv in G groups: x is [B, C, spatial...], the result [B, G * N, spatial...], K runs over the taps

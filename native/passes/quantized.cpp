@@ -105,6 +105,35 @@ Value absorb_scale(Builder& b, Value node) {
   });
 }
 
+/// The Calibrate of which `x` is this element, or null.
+Value calibration_behind(Value x, int64_t element) {
+  if (x->is<op::Reshape>()) x = x->inputs[0];
+  const auto* slice = x->as<op::Slice>();
+  const bool fits =
+      slice != nullptr && slice->start == element && slice->count == 1 && x->inputs[0]->is<op::Calibrate>();
+  return fits ? x->inputs[0] : nullptr;
+}
+
+/// After dynamic quantization, this saves the two small steps that make a product's zero point and scale.
+Value read_calibration(Builder& b, Value node) {
+  using op::IntegerProduct;
+  if (!node->is<IntegerProduct>() || node->dtype != DType::F32) return nullptr;
+  Value zero = node->inputs[IntegerProduct::kDataZero], scale = node->inputs[IntegerProduct::kScale];
+  Value calibration = is(zero, ScalarOp::Cast) ? calibration_behind(zero->inputs[0], 1) : nullptr;
+  const Shape columns = scale->shape;
+  while (scale->is<op::Reshape, op::Broadcast>()) scale = scale->inputs[0];
+  if (calibration == nullptr || !is(scale, ScalarOp::Mul)) return nullptr;
+  return either_order(scale, [&](Value x_scale, Value w_scale) -> Value {
+    if (calibration_behind(x_scale, 0) != calibration || !is_weight(w_scale)) return nullptr;
+    if (w_scale->count() != 1 && w_scale->count() != columns[0]) return nullptr;
+    std::vector<Value> inputs = node->inputs;
+    inputs[IntegerProduct::kDataZero] = calibration;
+    inputs[IntegerProduct::kScale] =
+        b.folded([&] { return b.broadcast(b.reshape(w_scale, {w_scale->count()}), columns); });
+    return b.emit(node->op, std::move(inputs));
+  });
+}
+
 /// A weight [K, N] as [N, blocks, block], if it is quantized by columns or in blocks along K.
 std::optional<Quantized> as_blocks(Builder& b, Value weight) {
   const int64_t depth = weight->shape[0], columns = weight->shape[1];
@@ -176,7 +205,7 @@ Value gather_codes(Builder& b, Value node) {
 }  // namespace
 
 void keep_weights_quantized(Builder& b) {
-  rewrite(b, {multiply_integers, absorb_scale, multiply_by_blocks, gather_codes});
+  rewrite(b, {multiply_integers, absorb_scale, read_calibration, multiply_by_blocks, gather_codes});
 }
 
 }  // namespace hotgraph::passes

@@ -182,6 +182,18 @@ for activation, residual in EPILOGUES:
     graph(f"dynamic-int8-{activation}-{residual}", DYNAMIC_PRODUCT + nodes, partial(dynamic_product, finish), operands)
 
 
+def dynamic_conv(x, w, w_scale, **window):
+    q, scale, zero = quantize_dynamically(x)
+    return conv_integer(q, w, zero, **window) * scale * w_scale
+
+
+for filters, group in [((6, 4, 3, 3), 1), ((4, 1, 3, 3), 4)]:
+    window = {"pads": [1, 1, 1, 1], "group": group}
+    nodes = [DYNAMIC_PRODUCT[0], node("ConvInteger", "q w q_zero", "whole", **window), *DYNAMIC_PRODUCT[2:5]]
+    operands = {"x": normal(2, 4, 5, 6), "w": constant(codes(np.int8, *filters)), "w_scale": 0.003}
+    graph(f"dynamic-int8-conv-{group}", nodes, partial(dynamic_conv, **window), operands, outputs="product")
+
+
 def dequantized(name, dtype, shape, parameters=(), stored=True, **layout):
     """The node that gives `name`, and its operands."""
     values = codes(dtype, *shape)

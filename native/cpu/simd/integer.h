@@ -12,9 +12,10 @@ namespace hotgraph::cpu {
 
 inline constexpr int kIntegerTileRows = 4;
 
-/// What turns the raw sums of some columns into results. All but the zero point may be null.
+/// What turns the raw sums of some columns into results. The vectors may be null.
 struct IntegerColumns {
   int32_t x_zero;
+  float x_scale;
   const int8_t* w_zero;
   const int32_t* offset;
   const float* scale;

@@ -64,7 +64,7 @@ struct IntegerTile {
     if (terms.offset) start += bits_of(load(reinterpret_cast<const float*>(terms.offset) + column, lanes));
     Ints w_zero{};
     for (int64_t i = 0; terms.w_zero && i < lanes; ++i) w_zero[i] = int32_t{terms.w_zero[column + i]};
-    const Vec scale = terms.scale ? load(terms.scale + column, lanes) : Vec{};
+    const Vec scale = terms.scale ? load(terms.scale + column, lanes) * terms.x_scale : Vec{};
     HOTGRAPH_UNROLL
     for (int row = 0; row < kRows; ++row) {
       Bits sum = sums[row][v] + start;
