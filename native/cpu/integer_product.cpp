@@ -119,6 +119,11 @@ void copy_patch(const WindowGeometry& window, const uint8_t* x, int64_t pixel, i
   }
 }
 
+/// Whether the patches are the pixels themselves, which are then the rows of a matrix.
+bool is_pointwise(const WindowGeometry& window) {
+  return window.taps() == 1 && window.out == window.in && window.strides == WindowGeometry::Axes{1, 1, 1};
+}
+
 class IntegerKernel final : public Kernel {
  public:
   IntegerKernel(Context context, const Problem& problem, const IntegerProduct& product)
@@ -128,6 +133,7 @@ class IntegerKernel final : public Kernel {
         panels_(context.simd, problem.inputs[op::kWeight].shape) {
     name = product.window ? "conv_int8" : "gemm_int8";
     if (product.window) window_ = window_geometry(problem, *product.window);
+    if (window_ && panels_.matrices == 1 && is_pointwise(*window_)) window_.reset();
     rows_ = problem.result.count() / (panels_.matrices * panels_.columns);
     cut_result();
     ScratchLayout scratch;
@@ -290,9 +296,18 @@ class IntegerDepthwise final : public Kernel {
 
  private:
   static void apply(IntegerColumns terms, float* sums, int64_t channels) {
-    for (int64_t c = 0; c < channels; ++c) {
-      const int32_t sum = static_cast<int32_t>(sums[c]) + (terms.offset ? terms.offset[c] : 0);
-      sums[c] = terms.scale ? static_cast<float>(sum) * (terms.scale[c] * terms.x_scale) : std::bit_cast<float>(sum);
+    // Loops without branches, which the compiler vectorises. In between, each float holds the bits of an integer.
+    const auto bits = [](int32_t sum) { return std::bit_cast<float>(sum); };
+    const auto whole = [](float sum) { return std::bit_cast<int32_t>(sum); };
+    float* end = sums + channels;
+    std::transform(sums, end, sums, [&](float sum) { return bits(static_cast<int32_t>(sum)); });
+    if (terms.offset) {
+      std::transform(sums, end, terms.offset, sums,
+                     [&](float sum, int32_t offset) { return bits(whole(sum) + offset); });
+    }
+    if (terms.scale) {
+      std::transform(sums, end, terms.scale, sums,
+                     [&](float sum, float scale) { return static_cast<float>(whole(sum)) * (scale * terms.x_scale); });
     }
   }
 

@@ -20,39 +20,39 @@ template <Method kMethod, int kRows>
 struct IntegerTile {
   Bits sums[kRows][kTileVectors] = {};
 
-  /// Adds to each sum with `accumulate(sum, x, w)`, where `widen` makes w of the panel's words.
+  /// One pass along the depth, with `accumulate(sum, x, w)`, where `widen` makes w of the panel's words.
   template <class Widen, class Accumulate>
-  HOTGRAPH_INLINE void step(const uint32_t* a, int64_t stride, const uint32_t* b, Widen widen, Accumulate accumulate) {
-    Bits w[kTileVectors];
-    HOTGRAPH_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) w[v] = pinned(widen(read<Bits>(b + v * kLanes)));
-    HOTGRAPH_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Bits x = splat_word(a + row * stride);
+  HOTGRAPH_INLINE void sweep(const IntegerStrip& strip, const uint32_t* a, const uint32_t* b, Widen widen,
+                             Accumulate accumulate) {
+    // In words. Far enough that the first strip finds a panel that comes from memory on its way.
+    constexpr int64_t kAhead = 1024;
+    for (const uint32_t* end = a + strip.quads; a != end; ++a, b += kPanelColumns) {
+      __builtin_prefetch(b + kAhead);
+      Bits w[kTileVectors];
       HOTGRAPH_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) sums[row][v] = pinned(accumulate(sums[row][v], x, w[v]));
+      for (int v = 0; v < kTileVectors; ++v) w[v] = pinned(widen(read<Bits>(b + v * kLanes)));
+      HOTGRAPH_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Bits x = splat_word(a + row * strip.a_stride);
+        HOTGRAPH_UNROLL
+        for (int v = 0; v < kTileVectors; ++v) sums[row][v] = pinned(accumulate(sums[row][v], x, w[v]));
+      }
     }
   }
 
   HOTGRAPH_INLINE void sum_products(const IntegerStrip& strip, const uint32_t* b) {
-    // In words. Far enough that the first strip finds a panel that comes from memory on its way.
-    constexpr int64_t kAhead = 1024;
     const auto whole = [](Bits w) { return w; };
-    const auto even = [](Bits w) { return as<Bits>(as<Shorts>(as<WrappingShorts>(w) << 8) >> 8); };
-    const auto odd = [](Bits w) { return as<Bits>(as<Shorts>(w) >> 8); };
-    const auto by_quads = [](Bits sum, Bits x, Bits w) { return add_quad_products(sum, x, w); };
-    const auto by_pairs = [](Bits sum, Bits x, Bits w) { return sum + as<Bits>(add_pairs(pair_products(x, w))); };
-    const auto by_shorts = [](Bits sum, Bits x, Bits w) { return sum + short_products(x, w); };
-    _Pragma("GCC unroll 2") for (const uint32_t* a = strip.a; a != strip.a + strip.quads; ++a, b += kPanelColumns) {
-      __builtin_prefetch(b + kAhead);
-      if constexpr (kMethod == Method::Quads) {
-        step(a, strip.a_stride, b, whole, by_quads);
-      } else if constexpr (kMethod == Method::Pairs) {
-        step(a, strip.a_stride, b, whole, by_pairs);
-      } else {
-        step(a, strip.a_stride, b, even, by_shorts);
-        step(a + strip.quads, strip.a_stride, b, odd, by_shorts);
-      }
+    if constexpr (kMethod == Method::Quads) {
+      sweep(strip, strip.a, b, whole, [](Bits sum, Bits x, Bits w) { return add_quad_products(sum, x, w); });
+    } else if constexpr (kMethod == Method::Pairs) {
+      sweep(strip, strip.a, b, whole,
+            [](Bits sum, Bits x, Bits w) { return sum + as<Bits>(add_pairs(pair_products(x, w))); });
+    } else {
+      const auto even = [](Bits w) { return as<Bits>(as<Shorts>(as<WrappingShorts>(w) << 8) >> 8); };
+      const auto odd = [](Bits w) { return as<Bits>(as<Shorts>(w) >> 8); };
+      const auto by_shorts = [](Bits sum, Bits x, Bits w) { return sum + short_products(x, w); };
+      sweep(strip, strip.a, b, even, by_shorts);
+      sweep(strip, strip.a + strip.quads, b, odd, by_shorts);
     }
   }
 
