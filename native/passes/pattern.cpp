@@ -19,7 +19,8 @@ bool nearly(double value, double wanted, DType dtype) {
 
 struct Product {
   double coefficient = 1;
-  std::vector<Value> factors;
+  std::array<Value, 1 << kMaxProductDepth> factors{};
+  size_t count = 0;
 
   /// Takes apart the products that nothing else reads.
   void multiply(Value value, int depth) {
@@ -34,7 +35,7 @@ struct Product {
         return;
       }
     }
-    factors.push_back(value);
+    factors.at(count++) = value;
   }
 };
 
@@ -93,7 +94,8 @@ bool Pattern::match(Value value, Match& match) const {
       if (!is(value, ScalarOp::Mul) && !is(value, ScalarOp::Div)) return false;
       Product product;
       product.multiply(value, 0);
-      return nearly(product.coefficient, number_, value->dtype) && match_operands(product.factors, true, match);
+      return nearly(product.coefficient, number_, value->dtype) &&
+             match_operands(std::span(product.factors).first(product.count), true, match);
     }
     case Kind::Mean: {
       const auto* reduction = value->as<op::Reduce>();
@@ -105,7 +107,7 @@ bool Pattern::match(Value value, Match& match) const {
   return false;
 }
 
-bool Pattern::match_operands(const std::vector<Value>& values, bool any_order, Match& match) const {
+bool Pattern::match_operands(std::span<const Value> values, bool any_order, Match& match) const {
   if (values.size() != operands_.size()) return false;
   Dims order = Dims::axes(static_cast<int>(values.size()));
   for (bool more = true; more; more = any_order && std::next_permutation(order.begin(), order.end())) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -36,7 +37,7 @@ class Pattern {
   enum class Kind : uint8_t { Number, Symbol, Apply, Product, Mean };
   explicit Pattern(Kind kind) : kind_(kind) {}
   bool match(Value value, Match& match) const;
-  bool match_operands(const std::vector<Value>& values, bool any_order, Match& match) const;
+  bool match_operands(std::span<const Value> values, bool any_order, Match& match) const;
 
   Kind kind_;
   double number_ = 1;  ///< A Number's value, or a Product's coefficient.
