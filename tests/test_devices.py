@@ -61,7 +61,7 @@ except hg.DeviceError as error:
 
 def test_auto_warns_once_of_a_gpu_that_it_passes_over(monkeypatch):
     monkeypatch.setattr(_core, "choose_device", lambda *_: ("cpu", "the GPU's driver is too old"))
-    _devices._warn_once.cache_clear()
+    _devices.warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         hg.DeviceRuntime()

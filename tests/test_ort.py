@@ -105,7 +105,7 @@ USES = {
     "writeable": lambda _, s: [result.flags.writeable for result in s.run(None, FEEDS)],
     "value as a feed": lambda ort, s: s.run(None, {**FEEDS, "x": ort.OrtValue.ortvalue_from_numpy(X)}),
     "values": lambda ort, s: [
-        (value.numpy(), facts(value))
+        (value.numpy(), value.device_name(), facts(value))
         for value in s.run_with_ort_values(None, {k: ort.OrtValue.ortvalue_from_numpy(v) for k, v in FEEDS.items()})
     ],
     "new values": lambda ort, _: [
@@ -234,6 +234,27 @@ def test_added_initializers_are_used_or_refused():
         drop_in.InferenceSession(MODEL, options(drop_in, add_initializer=("other", value)))
 
 
+def test_sequences_and_optional_values():
+    tensor = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [2, 3])
+    sequence = helper.make_sequence_type_proto(tensor)
+    inputs = [
+        helper.make_value_info("items", sequence),
+        helper.make_value_info("maybe", helper.make_optional_type_proto(tensor)),
+    ]
+    outputs = [
+        helper.make_value_info("fewer", sequence),
+        helper.make_tensor_value_info("has", onnx.TensorProto.BOOL, []),
+    ]
+    nodes = [node("SequenceErase", "items", "fewer"), node("OptionalHasElement", "maybe", "has")]
+    graph = helper.make_graph(nodes, "test", inputs, outputs)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8).SerializeToString()
+    ours, peer = drop_in.InferenceSession(model), onnxruntime.InferenceSession(model)
+    assert described(ours.get_inputs() + ours.get_outputs()) == described(peer.get_inputs() + peer.get_outputs())
+    for maybe in ({"maybe": X}, {"maybe": None}, {}):
+        feeds = {"items": [X, X + 1, X + 2], **maybe}
+        assert plain(ours.run(None, feeds)) == plain(peer.run(None, feeds))
+
+
 def test_threads():
     session = drop_in.InferenceSession(MODEL, options(drop_in, intra_op_num_threads=3), [CPU])
     assert "3 threads" in session._graph.runtime.description
@@ -263,6 +284,24 @@ def test_a_provider_that_cannot_be_had_is_never_passed_over_silently():
     with pytest.warns(RuntimeWarning, match=r"using CPUExecutionProvider.*cuda:99") as caught:
         assert drop_in.InferenceSession(MODEL, providers=[*absent, CPU]).get_providers() == [CPU]
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("dims", [{}, {"x": ["rows", 3]}], ids=["fixed", "open"])
+def test_nodes_that_the_device_lacks_run_on_the_cpu_with_one_warning(monkeypatch, dims):
+    lacking = hg.DeviceRuntime("_stand-in:scan")
+    monkeypatch.setattr("hotgraph.ort._session.open_runtime", lambda *_: (lacking, {CUDA: {}, CPU: {}}))
+    nodes = [node("Neg", "x", "negated"), node("CumSum", "negated axis", "y")]
+    model = make_model(nodes, {"x": X}, "y", {"axis": np.array(1)}, dims=dims).SerializeToString()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        session = drop_in.InferenceSession(model)
+        for _ in range(3):
+            np.testing.assert_array_equal(session.run(None, {"x": X})[0], -X.cumsum(1))
+    (warning,) = caught
+    assert "CumSum" in str(warning.message)
+    strict = options(drop_in, add_session_config_entry=("session.disable_cpu_ep_fallback", "1"))
+    with pytest.raises(hg.UnsupportedError, match="CumSum"):
+        drop_in.InferenceSession(model, strict).run(None, {"x": X})
 
 
 def test_the_environment_overrides_the_providers(monkeypatch):

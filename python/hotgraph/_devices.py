@@ -39,12 +39,15 @@ def devices() -> list[DeviceInfo]:
     return [DeviceInfo(d.name, d.description, d.usable, d.reason) for d in _core.devices(default_options())]
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
+def warn(message: str) -> None:
+    """Blames the first caller outside hotgraph."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "contextlib"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+warn_once = functools.cache(warn)
 
 
 def choose_device(request: object) -> str:
@@ -53,5 +56,5 @@ def choose_device(request: object) -> str:
         raise InputError(f"device: expected a name such as 'auto', 'cuda' or 'cpu', given {type(request).__name__}")
     name, warning = _core.choose_device(request, default_options())
     if warning:
-        _warn_once(warning)
+        warn_once(warning)
     return name

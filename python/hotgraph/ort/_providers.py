@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hotgraph._devices import _warn_once, choose_device, devices
+from hotgraph._devices import choose_device, devices, warn_once
 from hotgraph._errors import DeviceError
 from hotgraph._runtime import DeviceRuntime, runtime_for
 from hotgraph.ort._errors import EPFail, InvalidValue
@@ -73,7 +73,7 @@ def _choose(listed: ProviderOptions) -> str:
             reasons.append(f"{name}: {error}")
             continue
         if reasons:
-            _warn_once(f"using {name}, because the providers before it cannot be had. {'; '.join(reasons)}")
+            warn_once(f"using {name}, because the providers before it cannot be had. {'; '.join(reasons)}")
         return device
     raise EPFail(f"none of the providers can be had. {'; '.join(reasons)}")
 

@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from hotgraph._devices import warn
 from hotgraph._errors import Error, InputError, ModelError
+from hotgraph._runtime import runtime_for
 from hotgraph._session import load
 from hotgraph.ort import _errors
 from hotgraph.ort._binding import IOBinding
@@ -104,8 +106,9 @@ class InferenceSession:
         """Loads the model again, on the device that these providers decide."""
         listed = read_providers(providers, provider_options)
         runtime, in_use = open_runtime(listed, self._sess_options.intra_op_num_threads)
+        allow_host = self._sess_options._entries.get("session.disable_cpu_ep_fallback") != "1"
         try:
-            self._graph = load(self._model, device=runtime)
+            self._graph = load(self._model, device=runtime, allow_host=allow_host)
         except ModelError as error:
             try:
                 _read_declarations(self._model, self._sess_options)
@@ -114,6 +117,8 @@ class InferenceSession:
             raise
         self._provider_options = in_use
         self._providers = list(in_use)
+        self._may_warn = runtime.device != "cpu"
+        self._warn_of_host_nodes()
 
     def get_providers(self) -> list[str]:
         return list(self._providers)
@@ -148,10 +153,9 @@ class InferenceSession:
     def run_with_ort_values(
         self, output_names: Names, input_dict_ort_values: Mapping[str, OrtValue], run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        """The results stay on the session's device."""
+        """The results are on the CPU. An IOBinding can leave them on the device."""
         results = self._compute(output_names, input_dict_ort_values, run_options)
-        self._graph.runtime.synchronize()
-        return [OrtValue._of_result(result) for result in results]
+        return [OrtValue._of_result(result, runtime_for("cpu")) for result in results]
 
     def run_async(
         self,
@@ -212,7 +216,16 @@ class InferenceSession:
             results = self._graph.run(feeds, outputs=names or None)
         except Error as error:
             raise self._explained(error, feeds) from None
+        if self._may_warn:
+            self._warn_of_host_nodes()
         return [results[name] for name in names] if names else list(results.values())
+
+    def _warn_of_host_nodes(self) -> None:
+        """Where shapes are open, only a run tells which nodes the device refuses."""
+        if self._may_warn and (nodes := self._graph._host_nodes()):
+            self._may_warn = False
+            listed = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+            warn(f"{self._graph.runtime.device} cannot run some nodes, so the CPU runs them: {listed}")
 
     def _unwrapped(self, value: Any) -> Any:
         if not isinstance(value, OrtValue):
