@@ -25,10 +25,18 @@ def takes(ranks, empty=False):
     return decorate
 
 
+def residual(g, x):
+    return g.add(x, g.operand(x.shape, fed=True))
+
+
 def followed(g, x):
-    """Some of a bias, a scale, an activation, a residual, a norm and a shuffle, in any order."""
+    """Some of a bias, a scale, an activation, a residual, a norm and a shuffle, in the usual order or in any."""
+    if g.chance():
+        for rule in (batch_norm, activation, shuffle, residual, activation):
+            x = (g.chance(0.4) and rule(g, x)) or x
+        return x
     for _ in range(g.pick([0, 1, 2, 2, 3, 4])):
-        x = g.pick([binary, binary, binary, activation, activation, batch_norm, shuffle])(g, x) or x
+        x = g.pick([binary, binary, residual, activation, activation, batch_norm, shuffle])(g, x) or x
     return x
 
 
