@@ -5,6 +5,7 @@
 #   make test-models   compare whole models with ONNX Runtime, transformers and llama.cpp (installs them, and
 #                      downloads checkpoints)
 #   make bench         run the benchmarks (installs the same); for example ARGS="--device cpu minilm-b1"
+#   make fuzz          fuzz each file reader for FUZZ_SECONDS, under ASan and UBSan (needs Clang and its runtime)
 #   make lint          ruff, mypy, clang-format, the direction of includes, and clang-tidy
 #   make format        reformat the sources
 
@@ -13,9 +14,13 @@ VENV ?= .venv
 # ON, OFF, or AUTO for wherever nvcc is found.
 CUDA ?= AUTO
 WERROR ?= OFF
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= gguf safetensors onnx
+FUZZ_CXX ?= $(or $(shell command -v clang++-19),clang++)
 
 BIN := $(VENV)/bin
 BUILD := build/native
+FUZZ := build/fuzz
 TOOLKIT_NVCC := $(firstword $(wildcard $(addsuffix /bin/nvcc,$(CUDA_PATH) $(CUDA_HOME) /usr/local/cuda)))
 NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(TOOLKIT_NVCC)))
 EXTRAS := llm
@@ -23,10 +28,10 @@ ifneq ($(NVCC),)
   EXTRAS := llm,cuda
 endif
 NATIVE := $(shell find native cuda_src -type f)
-CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/* examples/*))
+CXX_SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/native/* tests/fuzz/* examples/*))
 INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
 
-.PHONY: install demo test test-models bench lint format clean
+.PHONY: install demo test test-models bench fuzzers fuzz lint format clean
 .NOTPARALLEL:
 
 install: $(INSTALLED)
@@ -46,10 +51,24 @@ endif
 
 test-models: $(INSTALLED) $(VENV)/.has-test $(VENV)/.has-models $(VENV)/.has-llama-cpp
 	$(BIN)/python tests/models/catalog.py seeded trained
-	$(BIN)/python -m pytest tests/models $(ARGS)
+	$(BIN)/python -m pytest tests/models tests/test_library.py tests/test_torch.py $(ARGS)
 
 bench: $(INSTALLED) $(VENV)/.has-models $(VENV)/.has-llama-cpp
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzzers: $(VENV)/.has-build
+	$(BIN)/cmake -S tests/fuzz -B $(FUZZ) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
+	  -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_CXX_FLAGS=-O1
+	$(BIN)/cmake --build $(FUZZ) --target $(addprefix fuzz_,$(FUZZ_TARGETS))
+
+# An input that fails is left in $(FUZZ), and those that reached new code are kept for the next run.
+fuzz: fuzzers $(INSTALLED) $(VENV)/.has-test
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/seeds.py $(FUZZ)/seeds
+	for target in $(FUZZ_TARGETS); do \
+	  mkdir -p $(FUZZ)/corpus/$$target && \
+	  $(FUZZ)/fuzz_$$target -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=60 -verbosity=0 -print_funcs=0 \
+	    -print_final_stats=1 -artifact_prefix=$(FUZZ)/$$target- $(FUZZ)/corpus/$$target $(FUZZ)/seeds/$$target || exit; \
+	done
 
 lint: $(INSTALLED) $(VENV)/.has-lint
 	$(BIN)/ruff check
