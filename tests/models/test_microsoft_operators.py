@@ -186,6 +186,7 @@ case("Attention uneven", [normal(2, 5, 24), weight(24, 160), weight(160)], num_h
 Q, K, V = normal(2, 5, 64), normal(2, 5, 64), normal(2, 5, 64)
 case("MultiHeadAttention", [Q, K, V, weight(192), ints(5, 3), normal(2, 1, 5, 5)], num_heads=4)
 case("MultiHeadAttention cross", [Q, normal(2, 7, 64), normal(2, 7, 32), weight(160)], num_heads=4, scale=0.1)
+case("MultiHeadAttention one query", [Q[:, :1], K, V], num_heads=4, unidirectional=1)
 case("MultiHeadAttention cached cross", [Q, normal(2, 4, 7, 16), normal(2, 4, 7, 16), weight(192)], num_heads=4)
 case(
     "MultiHeadAttention past",
@@ -235,6 +236,7 @@ grouped("interleaved", 3, 4, [7], [*angles(8), np.array([[9, 2, 4]])], do_rotary
 grouped("at given positions", 3, 0, [3, 3], [*angles(8), np.array([[9, 2, 4], [1, 1, 5]])], do_rotary=1)
 grouped("biased", 3, 4, [7], [None] * 3 + [normal(1, 4, 3, 7)], softcap=2.0)
 grouped("smooth", 3, 4, [7], smooth_softmax=1)
+grouped("unset options", 3, 4, [7], smooth_softmax=-1, local_window_size=-1, softcap=0.0)
 grouped("both ways", 3, 4, [7], causal=0)
 
 
@@ -260,3 +262,10 @@ def test_a_sequence_length_that_cannot_be_is_an_error(runtime, length):
     model, feeds, _ = model_and_results("GroupQueryAttention token")
     with load_checked(model, runtime) as session, pytest.raises(hg.InputError, match="x5"):
         session.run(feeds | {"x5": ints(6, length - 1)})
+
+
+def test_causal_attention_to_another_sequence_is_refused(runtime):
+    only, feeds, _ = CASES["MultiHeadAttention one query"]
+    feeds = feeds | {"x0": Q[:, :2]}
+    with pytest.raises(hg.UnsupportedError, match="as many new keys as queries"):
+        load_checked(make_model([only], feeds, {"y": Q}), runtime).run(feeds)

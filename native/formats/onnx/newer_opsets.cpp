@@ -126,6 +126,7 @@ std::string lacking_in_newer_opset(const NodeProto& node) {
   const auto row = std::ranges::find_if(
       kSignatures, [&](const Signature& known) { return has_word(known.operators, node.op_type); });
   for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.name == kNarrowInput) continue;
     if (row == kSignatures.end() || !has_word(row->attributes, attribute.name)) {
       return cat("the attribute ", quote(attribute.name), " of opset ", node.opset, ", which is newer than ",
                  kNewestOpset);

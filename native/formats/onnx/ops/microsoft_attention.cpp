@@ -57,13 +57,18 @@ Value seen_keys(Builder& b, Value mask, const Heads& x) {
   return count == 2 * batch ? b.map(ScalarOp::And, {seen, b.map(ScalarOp::LessEqual, {part(1), b.iota(keys)})}) : seen;
 }
 
-Value attend(Builder& b, const Call& c, const Heads& x, Value mask, Value bias) {
+/// The first `past` keys come before the first query.
+Value attend(Builder& b, const Call& c, const Heads& x, int64_t past, Value mask, Value bias) {
   if (mask) {
     Value penalty = b.where(seen_keys(b, mask, x), b.scalar(0, DType::F32),
                             b.scalar(c.node.real("mask_filter_value", -10000), DType::F32));
     bias = bias ? b.add(b.cast(bias, DType::F32), penalty) : penalty;
   }
-  return join_heads(b, b.attention(x.q, x.k, x.v, bias, {scale_of(c, x.q), c.node.flag("unidirectional")}));
+  const bool causal = c.node.flag("unidirectional") && x.q->shape[2] > 1;
+  if (causal && past + x.q->shape[2] != x.k->shape[2]) {
+    fail<UnsupportedError>("unidirectional attention needs as many new keys as queries");
+  }
+  return join_heads(b, b.attention(x.q, x.k, x.v, bias, {scale_of(c, x.q), causal}));
 }
 
 /// `projected` has the queries, keys and values side by side, and `past` the keys and values stacked.
@@ -87,7 +92,7 @@ Value self_attention(Builder& b, const Call& c, Value projected, Value mask, Val
   if (c.node.has_output(1)) {
     c.give(1, b.concat({b.reshape(x.k, Shape{1} + x.k->shape), b.reshape(x.v, Shape{1} + x.v->shape)}, 0));
   }
-  return attend(b, c, x, mask, bias);
+  return attend(b, c, x, past ? past->shape[3] : 0, mask, bias);
 }
 
 Value attention(Builder& b, const Call& c) {
@@ -124,7 +129,7 @@ Value multi_head_attention(Builder& b, const Call& c) {
   }
   c.give(1, x.k);
   c.give(2, x.v);
-  return attend(b, c, x, c.optional(4), c.optional(5));
+  return attend(b, c, x, c.optional(6) ? c[6]->shape[2] : 0, c.optional(4), c.optional(5));
 }
 
 // ---- RotaryEmbedding and GroupQueryAttention
@@ -241,7 +246,7 @@ Value group_query_attention(Builder& b, const Call& c) {
   if (!is_first) require_rank(c[4], 4, 4);
   x = {x.q, cache(3, 1, x.k), cache(4, 2, x.v)};
 
-  const bool causal = c.node.flag("causal", true), sinks = c.optional(11) || c.node.flag("smooth_softmax");
+  const bool causal = c.node.flag("causal", true), sinks = c.optional(11) || c.node.integer("smooth_softmax", 0) == 1;
   const int64_t window = c.node.integer("local_window_size", -1);
   const float softcap = c.node.real("softcap", 0);
   // The op's own diagonal ends at the last key, which is right only where every sequence does.
@@ -258,7 +263,8 @@ Value group_query_attention(Builder& b, const Call& c) {
 }
 
 std::string lacking_in_attention(const NodeProto& node) {
-  return unless_only(node, {"num_heads", "scale", "mask_filter_value", "unidirectional", "qkv_hidden_sizes"});
+  return unless_only(
+      node, {"num_heads", "scale", "mask_filter_value", "unidirectional", "qkv_hidden_sizes", "rotary_embedding_dim"});
 }
 
 std::string lacking_in_multi_head_attention(const NodeProto& node) {
@@ -268,7 +274,7 @@ std::string lacking_in_multi_head_attention(const NodeProto& node) {
 }
 
 std::string lacking_in_group_query_attention(const NodeProto& node) {
-  const std::string input = unless_absent(node, {{12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
+  std::string input = unless_absent(node, {{12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
   if (!input.empty()) return input;
   if (node.integer("local_window_size", -1) == 0) return "local_window_size=0";
   return unless_only(node,
