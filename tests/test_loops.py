@@ -245,3 +245,6 @@ def test_a_scan_of_any_length_shares_the_plan_of_its_body(own_runtime):
     assert len(empty["items"]) == 0
     with pytest.raises(hg.InputError, match="differ in length: 4 and 3"):
         session.run({"state": X[0], "x": X, "z": X[:3]})
+    hollow = np.empty((2**40, 0), np.float32)
+    with pytest.raises(hg.InputError, match="more than 16777216 tensors"):
+        session.run({"state": hollow[0], "x": hollow, "z": hollow})

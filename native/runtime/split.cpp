@@ -123,6 +123,7 @@ std::vector<Data> Splitter::run(const Split& split, std::span<const Data* const>
 
 void Splitter::run_part(const Split::Part& part, std::vector<Data>& slots, const Courier& courier, Lane& lane) {
   std::vector<int> sources;
+  sources.reserve(part.transfers.size());
   for (const Split::Transfer& transfer : part.transfers) sources.push_back(transfer.from);
   if (part.side == Side::Host) {
     std::vector<HostTensor> arrived = courier.read(pointers_to(slots, sources));

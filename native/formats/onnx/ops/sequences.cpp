@@ -11,6 +11,9 @@ namespace {
 
 using Kind = Action::Kind;
 
+/// An empty tensor can have any number of rows at no cost, but each of a sequence's tensors takes memory.
+constexpr int64_t kMostPieces = int64_t{1} << 24;
+
 /// Neighbouring pieces of one size.
 struct Run {
   int64_t count = 0, size = 0;
@@ -22,6 +25,7 @@ Value cut(Builder& b, const Call& c, Value x, int axis, std::span<const Run> run
   std::vector<int64_t> table;
   int64_t start = 0;
   for (const auto [count, size] : runs) {
+    if (count > kMostPieces) fail<InputError>(x->type(), " would be cut into more than ", kMostPieces, " tensors");
     Shape piece = with_extent(x->shape, axis, size);
     Shape pieces = piece;
     if (keeps_axis) {
