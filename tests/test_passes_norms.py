@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import hotgraph as hg
 from formulas import Formula, mean
 from support import load_checked, relative_error
 
@@ -144,3 +145,14 @@ def test_attention_with_one_wide_head(f, runtime, head, dtype):
     got, _ = run(f, runtime, scores.Softmax() @ f.feed(v))
     weights = np.exp(q.astype(np.float64) @ k.swapaxes(2, 3) / 16)
     assert relative_error(got, weights / weights.sum(-1, keepdims=True) @ v) < (1e-5 if dtype == np.float32 else 5e-4)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float16, 1e-3), (np.float64, 1e-7)], ids=["f16", "f64"])
+def test_wide_heads_keep_their_masks_and_groups(f, runtime, dtype, limit):
+    q, k, v = (f.random(1, heads, 260, 160).astype(dtype) for heads in (4, 2, 2))
+    allowed = f.random(260, 260) > -1
+    allowed[:, 0] = True
+    tensors = map(runtime.tensor, (q, k, v, allowed))
+    got = hg.ops.attention(*tensors, is_causal=True, scale=0.125, enable_gqa=True).numpy()
+    weights = np.exp(q.astype(np.float64) @ k.repeat(2, 1).swapaxes(2, 3) / 8) * np.tril(allowed)
+    assert relative_error(got, weights / weights.sum(-1, keepdims=True) @ v.repeat(2, 1)) < limit
