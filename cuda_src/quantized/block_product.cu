@@ -20,7 +20,8 @@ using op::BlockProduct;
 
 constexpr int kThreads = 4 * kWarpSize;
 constexpr int kRowsPerWarp = 4;
-constexpr int64_t kMostDirectRows = 4 * kRowsPerWarp;
+/// On an H100, twice as many take twice as long as unpacking does.
+constexpr int64_t kMostDirectRows = 2 * kRowsPerWarp;
 /// A larger matrix, such as a vocabulary's, would take more memory unpacked than the whole model does.
 constexpr size_t kMostUnpackedBytes = size_t{256} << 20;
 
@@ -28,6 +29,10 @@ struct Weights {
   struct Word {
     uint32_t codes;
     float scale, zero;
+
+    __device__ __forceinline__ float value(int bits, int i) const {
+      return (static_cast<float>(codes >> (i * bits) & ((1U << bits) - 1)) - zero) * scale;
+    }
   };
 
   static Weights of(const Problem& problem, const BlockProduct& product) {
@@ -48,16 +53,12 @@ struct Weights {
     return placed;
   }
 
-  __device__ __forceinline__ int per_word() const { return 32 / bits; }
   __device__ __forceinline__ Word word(int64_t column, int64_t index) const {
     int64_t block = index;
     peel(block, block_words);
     block += column * blocks;
     return {codes[column * words.size + index], scales[block],
             zeros ? zeros[block] : static_cast<float>(1 << (bits - 1))};
-  }
-  __device__ __forceinline__ float value(const Word& word, int i) const {
-    return (static_cast<float>(word.codes >> (i * bits) & ((1U << bits) - 1)) - word.zero) * word.scale;
   }
 
   int bits;
@@ -68,27 +69,34 @@ struct Weights {
 };
 
 /// kWidth divides the depth.
-template <int kWidth>
+template <int kWidth, int kBits>
 __global__ void __launch_bounds__(kThreads)
     multiply_codes(const void* x, DType dtype, int64_t rows, int64_t tasks, const __grid_constant__ Weights weights,
                    HeavyOutput output) {
   begin_kernel();
-  const int lane = threadIdx.x % kWarpSize, per_word = weights.per_word();
+  constexpr int kPerWord = 32 / kBits;
+  const int lane = threadIdx.x % kWarpSize;
   for (int64_t task = thread_in_grid() / kWarpSize; task < tasks; task += threads_in_grid() / kWarpSize) {
     int64_t first_row = task;
     const int64_t column = peel(first_row, weights.columns);
     first_row *= kRowsPerWarp;
     float sums[kRowsPerWarp] = {};
+    // The next word is on its way from memory while this one is multiplied.
+    const auto word_at = [&](int64_t index) { return weights.word(column, min(index, weights.words.size - 1)); };
+    Weights::Word next = word_at(lane);
     for (int64_t index = lane; index < weights.words.size; index += kWarpSize) {
-      const Weights::Word word = weights.word(column, index);
-      for (int first = 0; first < per_word && index * per_word + first < weights.depth; first += kWidth) {
+      const Weights::Word word = next;
+      next = word_at(index + kWarpSize);
+#pragma unroll
+      for (int first = 0; first < kPerWord; first += kWidth) {
+        if (index * kPerWord + first >= weights.depth) break;
 #pragma unroll
         for (int row = 0; row < kRowsPerWarp; ++row) {
           if (first_row + row >= rows) continue;
           float values[kWidth];
-          load_floats(x, dtype, (first_row + row) * weights.depth + index * per_word + first, values);
+          load_floats(x, dtype, (first_row + row) * weights.depth + index * kPerWord + first, values);
 #pragma unroll
-          for (int i = 0; i < kWidth; ++i) sums[row] = fmaf(values[i], weights.value(word, first + i), sums[row]);
+          for (int i = 0; i < kWidth; ++i) sums[row] = fmaf(values[i], word.value(kBits, first + i), sums[row]);
         }
       }
     }
@@ -113,14 +121,21 @@ __global__ void unpack_codes(const __grid_constant__ Weights weights, Extent run
     const Weights::Word word = weights.word(column, bit / 32);
     float values[kWidth];
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) values[i] = weights.value(word, static_cast<int>(bit % 32) / weights.bits + i);
+    for (int i = 0; i < kWidth; ++i)
+      values[i] = word.value(weights.bits, static_cast<int>(bit % 32) / weights.bits + i);
     store_floats(to, dtype, item * kWidth, values);
   }
 }
 
+template <int kWidth>
+auto multiplier_for(int bits) {
+  return bits == 2 ? multiply_codes<kWidth, 2> : (bits == 4 ? multiply_codes<kWidth, 4> : multiply_codes<kWidth, 8>);
+}
+
 Selection select_direct(const Problem& problem, const BlockProduct& product, const Weights& weights, int64_t rows) {
   const Operand& x = problem.inputs[op::kData];
-  const auto kernel = weights.depth % 4 == 0 && aligned_for(x, 4) ? multiply_codes<4> : multiply_codes<1>;
+  const auto kernel =
+      weights.depth % 4 == 0 && aligned_for(x, 4) ? multiplier_for<4>(product.bits) : multiplier_for<1>(product.bits);
   const int64_t tasks = ceil_div(rows, kRowsPerWarp) * weights.columns.size;
   const HeavyOutput output = HeavyOutput::of(problem, product.epilogue);
   return accept(cat(product.bits, "-bit matvec"), [=, dtype = x.dtype](CudaStream& stream, const Arguments& arguments) {
