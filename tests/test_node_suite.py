@@ -23,6 +23,10 @@ KNOWN_DIFFERENCES = {
     **{f"test_bernoulli{form}{body}": DRAWN for form in ("", "_double", "_seed") for body in ("", "_expanded")},
     **{f"test_training_dropout{form}": DRAWN for form in ("", "_default", "_mask", "_default_mask")},
 }
+KNOWN_DIFFERENCES_ON_CUDA = {
+    f"test_attention_4d{form}": "tensor cores take the weights as float16, and a few results are two last places off"
+    for form in ("_fp16", "_causal_fp16", "_causal_fp16_expanded")
+}
 
 
 def operators_of(graph):
@@ -56,6 +60,8 @@ def test_each_passes_unless_it_is_listed(runtime, shard):
         if case.name in KNOWN_DIFFERENCES:
             # Ten draws now and then agree by chance.
             allowed = verdict == "differs" or (verdict == "passed" and KNOWN_DIFFERENCES[case.name] == DRAWN)
+        elif case.name in KNOWN_DIFFERENCES_ON_CUDA and runtime.device != "cpu":
+            allowed = verdict in ("differs", "passed")
         else:
             allowed = verdict == "passed" or (verdict == "refused" and may_be_refused(case, runtime.device))
         if not allowed:
@@ -67,9 +73,10 @@ def test_enough_are_required_to_pass(runtime):
     cases = node_suite.cases()
     required = {case.name for case in cases if not may_be_refused(case, runtime.device)}
     assert len(cases) == 2228
-    assert KNOWN_DIFFERENCES.keys() <= required
-    assert len(KNOWN_DIFFERENCES) <= 20
-    assert len(required) - len(KNOWN_DIFFERENCES) >= LEAST_PASSED[runtime.device.partition(":")[0]]
+    known = KNOWN_DIFFERENCES.keys() | (() if runtime.device == "cpu" else KNOWN_DIFFERENCES_ON_CUDA)
+    assert known <= required
+    assert len(known) <= 20
+    assert len(required - known) >= LEAST_PASSED[runtime.device.partition(":")[0]]
 
 
 def test_the_table_of_operators_is_current():

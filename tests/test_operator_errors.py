@@ -41,6 +41,7 @@ CASES = [
     ("NegativeLogLikelihoodLoss", [zeros(2, 3), ints([0, 3])], {}, "index 3 is out of range"),
     ("Pack", [np.zeros(3, np.uint8)], {"radix": 256, "group_size": 8}, "do not fit in 63 bits"),
     ("ReverseSequence", [zeros(3, 2), ints([1, 4])], {}, "out of range"),
+    ("RoiAlign", [zeros(2, 1, 4, 4), zeros(1, 4), ints([2])], {}, "index 2 is out of range"),
     ("RoiAlign", [zeros(2, 1, 4, 4), zeros(1, 5), ints([0])], {}, "cannot pool the boxes"),
     ("STFT", [zeros(1, 5, 1), ints(1), zeros(8)], {}, "shorter than a frame of 8"),
     ("STFT", [zeros(1, 9, 1), ints(0), zeros(8)], {}, "frame_step must be from 1"),

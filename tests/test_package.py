@@ -12,7 +12,8 @@ CHECK_INCLUDES = Path(__file__).parents[1] / "tools" / "check_includes.py"
 
 
 def test_every_public_name_is_declared():
-    assert sorted(name for name in vars(hg) if not name.startswith("_")) == sorted(hg.__all__)
+    optional = {"backend", "ort"}  # Modules that become attributes only once someone imports them.
+    assert {name for name in vars(hg) if not name.startswith("_")} - optional == set(hg.__all__) - optional
 
 
 @pytest.mark.parametrize("name", [name for name in hg.__all__ if name.endswith("Error")])
