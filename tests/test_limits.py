@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import hotgraph as hg
 from support import load_checked, make_model, node
+from test_ml_operators import model_of, old_forest
 
 X = np.ones(1, np.float32)
 HUGE = np.array([1 << 16, 1 << 16])
@@ -62,3 +63,16 @@ def test_hundreds_of_tensors_alive_at_once_share_a_tight_arena(runtime):
     assert_array_equal(session.run({"x": x})["y"], np.concatenate([x[:n].cumsum().cumsum() for n in lengths]))
     (plan,) = session.explain().segments
     assert plan.peak_live_bytes <= plan.arena_bytes <= 1.05 * plan.peak_live_bytes
+
+
+def test_filters_with_too_many_taps_are_refused(runtime):
+    size = [1, 1, 1025, 1024]
+    model = make_model([node("Conv", "x w", "y")], {"x": X, "w": X}, {"y": X}, dims={"x": size, "w": size})
+    with pytest.raises(hg.ModelError, match="more than 1048576 taps"):
+        load_checked(model, runtime)
+
+
+def test_a_forest_with_too_many_targets_is_refused(runtime):
+    forest = old_forest(n_targets=1 << 30)
+    with pytest.raises(hg.UnsupportedError, match="105 nodes with 1073741824 targets"):
+        load_checked(model_of("TreeEnsembleRegressor", [np.ones((1, 5), np.float32)], forest)[0], runtime)

@@ -59,7 +59,8 @@ int64_t clamped(const Axis& axis, double position) {
 }
 
 Value take_nearest(Builder& b, Value x, const Axis& axis, const Method& method) {
-  std::vector<int64_t> indices(axis.out);
+  const HostTensor table = HostTensor::allocate({DType::I64, {axis.out}});
+  auto* const indices = table.as<int64_t>();
   const int64_t factor = axis.out / axis.in;
   bool repeats = axis.out % axis.in == 0;
   for (int64_t i = 0; i < axis.out; ++i) {
@@ -67,7 +68,7 @@ Value take_nearest(Builder& b, Value x, const Axis& axis, const Method& method) 
     repeats = repeats && indices[i] == i / factor;
   }
   if (repeats) return repeated(b, x, axis.number, factor, Repeat::Elements);
-  return b.gather(x, b.integers(indices), axis.number);
+  return b.gather(x, b.literal(table), axis.number);
 }
 
 Value interpolate(Builder& b, Value x, const Axis& axis, const Method& method) {

@@ -193,6 +193,9 @@ class Inference {
                 x().shape[1] % op.groups == 0 && x().shape[1] / op.groups == w.shape[1] &&
                 w.shape[0] % op.groups == 0 && w.shape.sub(2, w.rank()) == op.window.size,
             "cannot convolve ", x(), " with weights ", w, " in ", op.groups, op.groups == 1 ? " group" : " groups");
+    // Kernels keep a table of the taps.
+    constexpr int64_t kMaxTaps = 1 << 20;
+    require(element_count(op.window.size) <= kMaxTaps, "the filters ", w, " have more than ", kMaxTaps, " taps");
     Shape shape = slide(x().shape, w.shape[0], op.window, false);
     if (const int64_t r = op.shuffle; r != 1) {
       require(r > 1 && w.rank() == 4 && op.groups == 1 && shape[1] % (r * r) == 0, "cannot shuffle ", shape, " by ", r);

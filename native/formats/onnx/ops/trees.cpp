@@ -38,7 +38,6 @@ class Forest {
     features_.push_back(0);
     thresholds_.push_back(0);
     next_.insert(next_.end(), kOutcomes, node);
-    votes_.insert(votes_.end(), targets_, no_vote());
     return node;
   }
   void add_root(int64_t node) { roots_.push_back(node); }
@@ -62,8 +61,7 @@ class Forest {
 
   void vote(int64_t node, int64_t target, double weight) {
     if (target < 0 || target >= targets_) fail<ModelError>("a leaf votes for target ", target, " of ", targets_);
-    double& held = votes_[node * targets_ + target];
-    held = aggregate_ == "MIN" ? std::min(held, weight) : aggregate_ == "MAX" ? std::max(held, weight) : held + weight;
+    votes_.emplace_back(node * targets_ + target, weight);
   }
 
   /// float64 [N, targets]. A target with no vote gets 0.
@@ -78,7 +76,7 @@ class Forest {
       outcome = b.where(b.map(ScalarOp::IsNaN, {value}), b.scalar(kOutcomes - 1, DType::I64), outcome);
       node = b.gather(next, b.add(b.mul(node, kOutcomes), outcome), 0);
     }
-    Value votes = b.gather(b.reshape(vector_of<double>(b, votes_), {std::ssize(features_), targets_}), node, 0);
+    Value votes = b.gather(b.literal(vote_table()), node, 0);
     const Reduction kind = entry(std::array{Reduction::Mean, Reduction::Sum, Reduction::Min, Reduction::Max},
                                  std::ranges::find(kAggregates, aggregate_) - kAggregates.begin());
     Value total = b.reshape(b.reduce(kind, votes, {1}), {x->shape[0], targets_});
@@ -87,6 +85,25 @@ class Forest {
 
  private:
   double no_vote() const { return aggregate_ == "MIN" ? kInfinity : aggregate_ == "MAX" ? -kInfinity : 0; }
+
+  /// float64 [nodes, targets].
+  HostTensor vote_table() const {
+    constexpr int64_t kMostEntries = int64_t{1} << 28;
+    const TensorType type{DType::F64, {std::ssize(features_), targets_}};
+    if (type.count() > kMostEntries) {
+      fail<UnsupportedError>(features_.size(), " nodes with ", targets_, " targets make more than ", kMostEntries,
+                             " votes");
+    }
+    HostTensor table = HostTensor::allocate(type);
+    std::fill_n(table.as<double>(), type.count(), no_vote());
+    for (const auto& [position, weight] : votes_) {
+      double& held = table.as<double>()[position];
+      held = aggregate_ == "MIN"   ? std::min(held, weight)
+             : aggregate_ == "MAX" ? std::max(held, weight)
+                                   : held + weight;
+    }
+    return table;
+  }
 
   int depth() const {
     std::vector<int64_t> level = roots_;
@@ -107,7 +124,8 @@ class Forest {
   int64_t targets_;
   std::string_view aggregate_;
   std::vector<int64_t> roots_, features_, next_;
-  std::vector<double> thresholds_, votes_;
+  std::vector<double> thresholds_;
+  std::vector<std::pair<int64_t, double>> votes_;  ///< Positions in vote_table(), and weights.
 };
 
 int64_t targets_of(const NodeProto& node) { return bounded(node.integer("n_targets", 1), 1, "n_targets"); }
