@@ -188,3 +188,16 @@ def test_an_optional_that_a_loop_fills(runtime):
     assert_same(session.run({"n": 3, "x": X})["y"], 3 * X)
     with pytest.raises(hg.InputError, match="the optional value is empty"):
         session.run({"n": 0, "x": X})
+
+
+def test_a_run_that_gives_no_tensor_still_waits_and_reports_its_fault():
+    nodes = [
+        node("Gather", "x at", "row"),
+        node("SequenceConstruct", "row", "rows"),
+        node("SequenceErase", "rows", "y"),
+    ]
+    model = model_of(graph("x:float[2,7,5] at:int64[3]", nodes, "y:float*"))
+    with hg.DeviceRuntime("_stand-in") as runtime, hg.load(model.SerializeToString(), device=runtime) as session:
+        with pytest.raises(hg.InputError, match="index 9 is out of range"):
+            session.run({"x": X, "at": np.array([0, 9, 1])})
+        assert session.run({"x": X, "at": np.array([0, 1, 1])}) == {"y": []}

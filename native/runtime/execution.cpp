@@ -128,7 +128,8 @@ void Execution::collect_results() {
     std::optional<size_t>& count = result_counts_.emplace_back();
     if (result.data) {
       count = 1;
-      results_.push_back(*result.data);
+      // The mark of a loop must not follow the tensor into the caller's later runs.
+      if (auto* tensor = std::get_if<Tensor>(&results_.emplace_back(*result.data))) tensor->stays = false;
     } else if (result.sequence) {
       count = result.sequence->items().size();
       for (const Data& item : result.sequence->items()) results_.emplace_back(courier_.copy(item));
@@ -137,6 +138,8 @@ void Execution::collect_results() {
 }
 
 void Execution::fetch_results() {
+  // With nothing to read there would be no wait, but the work must end before its tensors are freed.
+  if (results_.empty()) runtime_.wait(courier_.stream());
   std::vector<const Data*> sources;
   sources.reserve(results_.size());
   for (const Data& result : results_) sources.push_back(&result);
