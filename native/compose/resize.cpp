@@ -99,6 +99,8 @@ Value interpolate(Builder& b, Value x, const Axis& axis, const Method& method) {
 }
 
 bool stays_as_it_is(const Axis& axis, const Method& method) {
+  // Half an element off, the images of a batch and their channels would mix.
+  if (method.transform == Transform::Centres && axis.scale() == 1) return true;
   const int64_t last = axis.in - 1;
   return axis.out == axis.in && source(method, axis, 0) == 0 && source(method, axis, last) == last_of(axis);
 }

@@ -31,6 +31,8 @@ size_t position_of(std::string_view name, const std::vector<TensorInfo>& infos, 
 }
 
 void check_type(const TensorInfo& info, const TensorType& given) {
+  // Programs written for ONNX Runtime give [x] for a scalar, and it lets the shape through.
+  if (info.dtype == given.dtype && info.shape && info.shape->empty() && element_count(given.shape) == 1) return;
   bool fits = info.dtype == given.dtype && (!info.shape || std::cmp_equal(info.shape->size(), given.rank()));
   for (int axis = 0; fits && info.shape && axis < given.rank(); ++axis) {
     const auto* size = std::get_if<int64_t>(&(*info.shape)[axis]);

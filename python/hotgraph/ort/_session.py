@@ -28,6 +28,8 @@ from hotgraph.ort._values import OrtValue, to_host
 
 Names = Sequence[str] | None
 
+_SPECIAL_FEEDS = frozenset({OrtValue, type(None)})
+
 
 def _read_declarations(model: Path | bytes, options: SessionOptions) -> Declarations:
     sizes = options._sizes_by_name, options._sizes_by_denotation
@@ -90,6 +92,8 @@ class InferenceSession:
         self._background = ThreadPoolExecutor(thread_name_prefix="hotgraph.ort")
         self.set_providers(providers, provider_options)
         self._declared = _read_declarations(self._model, self._sess_options)
+        self._output_names = [info.name for info in self._graph.outputs]
+        self._input_names = {info.name for info in self._graph.inputs}
         self._defaults = {info.name for info in self._graph.inputs if info.has_default}
         self._initializers = dict(self._sess_options._initializers)
         if fixed := sorted(self._initializers.keys() - self._defaults):
@@ -204,6 +208,8 @@ class InferenceSession:
 
     def _compute(self, names: Names, feeds: Mapping[str, Any], run_options: RunOptions | None) -> list[Any]:
         """The results are GpuTensors if any feed is an OrtValue."""
+        if run_options is not None and not isinstance(run_options, RunOptions):
+            raise _errors.InvalidType(f"run_options: expected RunOptions, given {type(run_options).__name__}")
         if run_options is not None and run_options.terminate:
             raise _errors.Fail("the run did not start, because its options have `terminate` set")
         if isinstance(names, str):
@@ -211,14 +217,14 @@ class InferenceSession:
         if self._checks_shapes:
             self._require_declared_shapes(feeds)
         try:
-            if self._initializers or OrtValue in map(type, feeds.values()):
-                feeds = {name: self._unwrapped(value) for name, value in (self._initializers | dict(feeds)).items()}
+            if self._initializers or not _SPECIAL_FEEDS.isdisjoint(map(type, feeds.values())):
+                feeds = self._prepared(feeds)
             results = self._graph.run(feeds, outputs=names or None)
         except Error as error:
             raise self._explained(error, feeds) from None
         if self._may_warn:
             self._warn_of_host_nodes()
-        return [results[name] for name in names] if names else list(results.values())
+        return [results[name] for name in names or self._output_names]
 
     def _warn_of_host_nodes(self) -> None:
         """Where shapes are open, only a run tells which nodes the device refuses."""
@@ -226,6 +232,11 @@ class InferenceSession:
             self._may_warn = False
             listed = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
             warn(f"{self._graph.runtime.device} cannot run some nodes, so the CPU runs them: {listed}")
+
+    def _prepared(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Programs that serve several models give None for an input that this one lacks."""
+        given = {name: value for name, value in feeds.items() if value is not None or name in self._input_names}
+        return {name: self._unwrapped(value) for name, value in (self._initializers | given).items()}
 
     def _unwrapped(self, value: Any) -> Any:
         if not isinstance(value, OrtValue):

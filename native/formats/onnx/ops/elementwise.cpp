@@ -139,6 +139,28 @@ Value softplus(Builder& b, const Call& c) { return soft_relu(b, c[0]); }
 Value softsign(Builder& b, const Call& c) { return b.div(c[0], b.add(b.map(ScalarOp::Abs, {c[0]}), 1)); }
 Value mish(Builder& b, const Call& c) { return b.mul(c[0], b.map(ScalarOp::Tanh, {soft_relu(b, c[0])})); }
 
+// The next four were experimental until opset 10. Converters from Core ML, Keras and Caffe wrote them.
+
+Value affine(Builder& b, const Call& c) { return b.add(b.mul(c[0], c.node.real("alpha", 1)), c.node.real("beta", 0)); }
+
+Value scaled_tanh(Builder& b, const Call& c) {
+  return b.mul(b.map(ScalarOp::Tanh, {b.mul(c[0], c.node.real("beta", 1))}), c.node.real("alpha", 1));
+}
+
+Value parametric_softplus(Builder& b, const Call& c) {
+  return b.mul(soft_relu(b, b.mul(c[0], c.node.real("beta", 1))), c.node.real("alpha", 1));
+}
+
+Value image_scaler(Builder& b, const Call& c) {
+  require_rank(c[0], 4, 4);
+  Value scaled = b.mul(c[0], c.node.real("scale", 1));
+  const std::span<const float> listed = c.node.reals("bias");
+  if (listed.empty()) return scaled;
+  const HostTensor bias = HostTensor::allocate({DType::F32, {std::ssize(listed)}});
+  std::ranges::copy(listed, bias.as<float>());
+  return b.add(scaled, per_channel(b, b.cast(b.literal(bias), scaled->dtype), scaled));
+}
+
 Value swish(Builder& b, Value x, const NodeProto& node) {
   const float alpha = node.real("alpha", 1);
   return alpha == 1 ? b.map(ScalarOp::Silu, {x}) : b.mul(x, b.map(ScalarOp::Sigmoid, {b.mul(x, alpha)}));
@@ -242,6 +264,10 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Selu", selu},
     {"Shrink", shrink},
     {"Softplus", softplus},
+    {"Affine", affine},
+    {"ScaledTanh", scaled_tanh},
+    {"ParametricSoftplus", parametric_softplus},
+    {"ImageScaler", image_scaler},
     {"Softsign", softsign},
     {"Swish", gate<swish>},
     {"SwiGLU", gate<swish>, {2}},

@@ -22,6 +22,12 @@ Value quick_gelu(Builder& b, const Call& c) {
   return alpha == 1 ? b.map(ScalarOp::Silu, {c[0]}) : b.mul(c[0], b.map(ScalarOp::Sigmoid, {b.mul(c[0], alpha)}));
 }
 
+// ---- Operators that were here before the standard had them
+
+Value triangle(Builder& b, const Call& c) { return as_standard(b, c, "Trilu", {c[0], c.optional(1)}); }
+Value grid_sample(Builder& b, const Call& c) { return as_standard(b, c, "GridSample", {c[0], c[1]}); }
+std::string lacking_in_grid_sample(const NodeProto& node) { return find_operator("", "GridSample")->lacking(node); }
+
 // ---- Norms
 
 Value normalized(Builder& b, const Call& c, Value x, Value gain, Value bias, bool centre) {
@@ -139,6 +145,8 @@ constexpr auto kOperators = std::to_array<Operator>({
      .lacking = lacking_in_skip_normalization},
     {.name = "EmbedLayerNormalization", .lower = embed_normalization, .inputs = {1, 9}, .most_outputs = 3},
     {.name = "QEmbedLayerNormalization", .lower = quantized_embed_normalization, .inputs = {1, 18}, .most_outputs = 2},
+    {"Trilu", triangle, {1, 2}},
+    {.name = "GridSample", .lower = grid_sample, .inputs = {2}, .lacking = lacking_in_grid_sample},
     {"FusedMatMul", fused_matmul, {2}},
     {.name = "FusedConv", .lower = fused_conv, .inputs = {2, 4}, .lacking = lacking_in_fused_conv},
     {.name = "FusedGemm", .lower = fused_gemm, .inputs = {2, 3}, .lacking = lacking_in_fused_gemm},

@@ -169,6 +169,32 @@ Value gather_block_quantized(Builder& b, const Call& c) {
   return b.cast(compose::dequantize(b, {{codes, zeros}, factors}), scales->dtype);
 }
 
+/// LSTM, with W and R transposed and quantized. Each has a scale for a direction, or one for each of its columns.
+Value quantized_lstm(Builder& b, const Call& c) {
+  std::array<Value, 8> inputs{};
+  uint32_t weights = 0;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    inputs[i] = c.optional(i);
+    if (c.is_weight(i)) weights |= 1U << i;
+  }
+  for (const int matrix : {1, 2}) {
+    const int scale = 6 + 2 * matrix, zero = scale + 1;
+    if (!c.is_weight(scale) || !c.is_weight(zero)) weights &= ~(1U << matrix);
+    require_rank(c[matrix], 3, 3);
+    inputs[matrix] = c.derived_from({matrix, scale, zero}, [&] {
+      const auto by_row = [&](Value x) { return b.reshape(x, x->shape + Shape::filled(3 - x->rank(), 1)); };
+      for (const int parameter : {scale, zero}) require_rank(c[parameter], 0, 2);
+      return compose::dequantize(b, {{b.swap_axes(c[matrix], 1, 2), by_row(c[zero])}, by_row(c[scale])});
+    });
+  }
+  std::vector<Value> outputs(c.output_count());
+  Value y = find_operator("", "LSTM")->lower(b, Call(c.node, b, inputs, weights, outputs));
+  for (size_t i = 1; i < outputs.size(); ++i) c.give(i, outputs[i]);
+  return y;
+}
+
+std::string lacking_in_lstm(const NodeProto& node) { return find_operator("", "LSTM")->lacking(node); }
+
 std::string lacking_in_bits(const NodeProto& node) {
   const int64_t bits = node.integer("bits", 4);
   return bits == 2 || bits == 4 || bits == 8 ? "" : cat("bits=", bits);
@@ -200,6 +226,11 @@ constexpr auto kOperators = std::to_array<Operator>({
     {.name = "QLinearConv", .lower = qlinear_conv, .inputs = {8, 9}, .lacking = lacking_in_window},
     {"QGemm", qgemm, {2, 9}},
     {"DynamicQuantizeMatMul", dynamic_quantize_matmul, {3, 5}},
+    {.name = "DynamicQuantizeLSTM",
+     .lower = quantized_lstm,
+     .inputs = {3, 12},
+     .most_outputs = 3,
+     .lacking = lacking_in_lstm},
     {"MatMulIntegerToFloat", matmul_integer_to_float, {4, 7}},
     {.name = "MatMulNBits", .lower = matmul_nbits, .inputs = {3, 6}, .lacking = lacking_in_matmul_nbits},
     {.name = "GatherBlockQuantized", .lower = gather_block_quantized, .inputs = {3, 4}, .lacking = lacking_in_gather},

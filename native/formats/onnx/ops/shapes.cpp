@@ -89,7 +89,13 @@ Value concat(Builder& b, const Call& c) {
   std::vector<Value> parts;
   parts.reserve(c.input_count());
   for (size_t i = 0; i < c.input_count(); ++i) parts.push_back(c[i]);
-  return b.concat(std::move(parts), c.node.integer("axis"));
+  const int axis = normalize_axis(c.node.integer("axis"), c[0]->rank());
+  // Programs feed an empty past whose other sizes are arbitrary, because ONNX Runtime does not look at them.
+  const auto adds_nothing = [&](Value part) {
+    return part->dtype == c[0]->dtype && part->rank() == c[0]->rank() && part->shape[axis] == 0;
+  };
+  if (std::ranges::any_of(parts, [](Value part) { return part->count() > 0; })) std::erase_if(parts, adds_nothing);
+  return b.concat(std::move(parts), axis);
 }
 
 Value split(Builder& b, const Call& c) {
@@ -139,6 +145,22 @@ Value slice(Builder& b, const Call& c) {
   return x;
 }
 
+/// `border` is left, top, right and bottom. A `scale`, which is the result's height and width, overrules the last two.
+Value crop(Builder& b, const Call& c) {
+  Value x = c[0];
+  require_rank(x, 4, 4);
+  const std::span<const int64_t> border = c.node.integers("border"), sizes = c.node.integers("scale");
+  if (border.size() != 4) fail<ModelError>("border must have 4 entries, not ", border.size());
+  if (!sizes.empty() && sizes.size() != 2) fail<ModelError>("scale must have 2 entries, not ", sizes.size());
+  for (const int axis : {2, 3}) {
+    const int64_t start = bounded(border[3 - axis], 0, "border"), room = x->shape[axis] - start;
+    const int64_t count = sizes.empty() ? room - bounded(border[5 - axis], 0, "border") : sizes[axis - 2];
+    if (count < 0 || count > room) fail<InputError>("the crop does not fit in ", c[0]->type());
+    x = b.slice(x, axis, start, count);
+  }
+  return x;
+}
+
 Value pad(Builder& b, const Call& c) {
   Value x = c[0];
   const std::vector<int64_t> pads = c.integers("pads", 1);
@@ -181,6 +203,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Concat", concat, {1, kAnyNumber}},
     {.name = "Split", .lower = split, .inputs = {1, 2}, .most_outputs = kAnyNumber, .by_value = {1}},
     {.name = "Slice", .lower = slice, .inputs = {1, 5}, .by_value = {1, 2, 3, 4}},
+    {.name = "DynamicSlice", .lower = slice, .inputs = {3, 4}, .by_value = {1, 2, 3}},
+    {"Crop", crop},
     {.name = "Pad", .lower = pad, .inputs = {1, 4}, .by_value = {1, 3}, .lacking = lacking_in_pad},
     {.name = "DepthToSpace", .lower = move_blocks<compose::pixel_shuffle>, .lacking = lacking_in_blocks},
     {.name = "SpaceToDepth", .lower = move_blocks<compose::pixel_unshuffle>, .lacking = lacking_in_blocks},
