@@ -164,3 +164,13 @@ def test_a_producer_is_released(runtime):
     runtime.tensor(Foreign(array))
     del array
     assert watcher() is None
+
+
+def test_an_array_on_the_left_stays_an_array(runtime):
+    total = kept = np.ones(3, np.float32)
+    x = runtime.tensor(np.arange(3, dtype=np.float32))
+    total += x
+    assert total is kept
+    assert_array_equal(total, [1, 2, 3])
+    assert (type(total - x), type(total == x), type(np.float32(2) * x)) == (np.ndarray, np.ndarray, hg.GpuTensor)
+    assert_array_equal(runtime.compile(lambda y: kept - y)(x).numpy(), [1, 1, 1])

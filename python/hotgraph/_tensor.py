@@ -239,7 +239,11 @@ class GpuTensor:
 
     # ---- Operators
 
-    __array_priority__ = 1000  # An array or a NumPy scalar on the left leaves the work to us.
+    @property
+    def __array_priority__(self) -> int:
+        """A NumPy scalar on the left of an operator leaves the work to us. An array does so only under a trace."""
+        return -1 if active.trace is None else 1
+
     __add__, __radd__, __iadd__ = arithmetic("add")
     __sub__, __rsub__, __isub__ = arithmetic("sub")
     __mul__, __rmul__, __imul__ = arithmetic("mul")
