@@ -64,5 +64,7 @@ def test_onnxs_own_runner_takes_the_module(monkeypatch, device):
     relu = [case for case in node_suite.cases() if case.name == "test_relu"]
     monkeypatch.setattr(onnx.backend.test.runner, "load_model_tests", lambda kind: relu if kind == "node" else [])
     runner = onnx.backend.test.BackendTest(backend, __name__).include(f"_{device.lower().partition(':')[0]}$")
-    result = runner.test_suite.run(unittest.TestResult())
-    assert (result.testsRun - len(result.skipped), result.errors, result.failures) == (1, [], [])
+    result, passed = unittest.TestResult(), []
+    monkeypatch.setattr(result, "addSuccess", passed.append)
+    runner.test_suite.run(result)
+    assert (len(passed), result.errors, result.failures) == (1, [], [])

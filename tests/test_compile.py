@@ -149,8 +149,7 @@ def test_results_follow_a_closed_over_tensor_that_is_written(own_runtime):
 
 
 def test_results_follow_writes_by_other_libraries_and_sessions(runtime):
-    import torch
-
+    torch = pytest.importorskip("torch")
     shared = runtime.tensor(X)
     bound = runtime.compile(lambda x: x + x).bind({"x": X})
     produced = bound.outputs["output"]

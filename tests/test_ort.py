@@ -277,12 +277,14 @@ def test_values_stay_on_the_device(sessions, device):
         np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[1], X[1:] * step + 1)
 
 
-def test_a_provider_that_cannot_be_had_is_never_passed_over_silently():
-    absent = [(CUDA, {"device_id": 99}), "UnheardOfExecutionProvider"]
-    with pytest.raises(hg.DeviceError, match=r"cuda:99.*UnheardOf"):
-        drop_in.InferenceSession(MODEL, providers=absent)
-    with pytest.warns(RuntimeWarning, match=r"using CPUExecutionProvider.*cuda:99") as caught:
-        assert drop_in.InferenceSession(MODEL, providers=[*absent, CPU]).get_providers() == [CPU]
+def test_the_first_provider_with_a_device_decides():
+    unknown = "UnheardOfExecutionProvider"
+    with pytest.raises(hg.DeviceError, match=r"cuda:99.*HOTGRAPH_DEVICE=cpu"):
+        drop_in.InferenceSession(MODEL, providers=[(CUDA, {"device_id": 99}), CPU])
+    with pytest.raises(hg.DeviceError, match=unknown):
+        drop_in.InferenceSession(MODEL, providers=[unknown])
+    with pytest.warns(RuntimeWarning, match=f"using {CPU}.*{unknown}") as caught:
+        assert drop_in.InferenceSession(MODEL, providers=[unknown, CPU]).get_providers() == [CPU]
     assert caught[0].filename == __file__
 
 

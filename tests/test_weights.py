@@ -82,8 +82,7 @@ def test_arrays_are_copied_and_floats_converted(own_runtime):
 
 @pytest.mark.parametrize(("name", "torch_name"), [("F8_E4M3", "float8_e4m3fn"), ("F8_E5M2", "float8_e5m2")])
 def test_8_bit_floats_widen_exactly(own_runtime, tmp_path, name, torch_name):
-    import torch
-
+    torch = pytest.importorskip("torch")
     bits = np.arange(256, dtype=np.uint8)
     write_safetensors(tmp_path / "w.safetensors", {"w": Weight(name, bits)})
     got = own_runtime.weights.load(tmp_path / "w.safetensors")["w"].numpy()

@@ -60,22 +60,19 @@ def read_providers(providers: Providers | None, options: Sequence[Mapping[Any, A
 
 
 def _choose(listed: ProviderOptions) -> str:
-    """Only a provider that the caller listed may stand in for an earlier one, and never without a warning."""
+    """The first provider that stands for one of our devices decides, and no later one takes its place."""
     if not listed or os.environ.get("HOTGRAPH_DEVICE", "").strip().lower() not in ("", "auto"):
         return choose_device("auto")
-    reasons = []
-    for name, settings in listed.items():
-        try:
-            if name not in _DEVICES:
-                raise DeviceError("hotgraph has no such device")
-            device = choose_device("cpu" if _DEVICES[name] == "cpu" else f"cuda:{settings.get('device_id', 0)}")
-        except DeviceError as error:
-            reasons.append(f"{name}: {error}")
-            continue
-        if reasons:
-            warn_once(f"using {name}, because the providers before it cannot be had. {'; '.join(reasons)}")
-        return device
-    raise EPFail(f"none of the providers can be had. {'; '.join(reasons)}")
+    names = list(listed)
+    first = next((name for name in names if name in _DEVICES), None)
+    if first is None:
+        raise EPFail(f"providers: expected one of {list(_DEVICES)}, given {names}")
+    if first != names[0]:
+        warn_once(f"using {first}, because hotgraph has no device for {names[: names.index(first)]}")
+    try:
+        return choose_device("cpu" if _DEVICES[first] == "cpu" else f"cuda:{listed[first].get('device_id', 0)}")
+    except DeviceError as error:
+        raise EPFail(f"{first}: {error}. To run on the CPU, list {CPU} first or set HOTGRAPH_DEVICE=cpu") from error
 
 
 @functools.cache
