@@ -63,3 +63,12 @@ def test_transfers_are_counted_where_there_is_a_bus(own_runtime):
     ]
     assert change == ([0] * 4 if own_runtime.device == "cpu" else [1, rows(64).nbytes, 1, y.nbytes])
     assert (before["pinned_bytes"] > 0) == (own_runtime.device != "cpu")
+
+
+def test_the_tables_of_cached_eager_calls_give_way(device):
+    with hg.DeviceRuntime(device, memory_limit=MEGABYTE) as runtime:
+        x = runtime.tensor(np.ones((1, 1, 16), np.float32))
+        for size in (500, 600, 500):
+            assert relative_error(hg.ops.interpolate(x, size, mode="linear").numpy(), np.ones((1, 1, size))) < 1e-6
+            assert runtime.stats()["tensor_bytes"] > 1024
+            runtime.tensor(zeros(MEGABYTE - 1024))

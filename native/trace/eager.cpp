@@ -67,6 +67,8 @@ class Call final : public detail::EagerCall {
     return outputs;
   }
 
+  bool holds_memory() const { return !constants_.blocks.empty(); }
+
  private:
   void plan(const Tape& tape, const std::shared_ptr<Stores>& stores) {
     Graph graph;
@@ -131,8 +133,8 @@ class Call final : public detail::EagerCall {
 
 }  // namespace
 
-/// Holds a call until one of its weights goes.
-class EagerCalls::Slot final : public Dependent {
+/// Holds a call until one of its weights goes or, if it has none, until the memory of its literals is needed.
+class EagerCalls::Slot final : public Dependent, public detail::Reclaimable {
  public:
   explicit Slot(std::vector<std::shared_ptr<Source>> sources) : sources_(std::move(sources)) {}
 
@@ -150,6 +152,7 @@ class EagerCalls::Slot final : public Dependent {
     call.swap(call_);
     dropped_ = true;
   }
+  void give_way(size_t /*needed*/) override { drop_plans(); }
 
  private:
   std::vector<std::shared_ptr<Source>> sources_;  ///< Kept alive because the key holds their addresses.
@@ -197,6 +200,8 @@ std::shared_ptr<const detail::EagerCall> EagerCalls::learn(const std::string& ke
   call->form = form;
   if (key.empty()) return call;
   slot->fill(call);
+  // Letting go of a weight takes locks that are held around allocations.
+  if (sources.empty() && call->holds_memory()) commons_->runtime()->allocator().add_reclaimable(slot);
   const std::scoped_lock lock(mutex_);
   slots_.insert(key, nullptr).swap(slot);
   return call;
