@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hotgraph import _core, _tree
+from hotgraph import _core, _edits, _tree
 from hotgraph._errors import DeviceError, InputError
 from hotgraph._explain import Explanation, explanation
 from hotgraph._recording import Trace
@@ -36,6 +36,7 @@ class _Variant:
         with Trace(recording, call.runtime) as trace:
             trace.note_place()
             args, kwargs = call.traced(trace)
+            snapshot = _edits.Snapshot((args, kwargs))
             self._returned = _tree.flatten(function(*args, **kwargs), results)
             paths = _tree.paths(self._returned, "" if _names_its_items(self._returned) else "output")
             self.outputs = [
@@ -43,13 +44,21 @@ class _Variant:
                 for path, x in zip(paths, results, strict=True)
                 if isinstance(x, GpuTensor)
             ]
+            self._edits = _tree.flatten(edits, results) if (edits := snapshot.edits()) else None
             # A plan needs a result, even if the function only writes.
             tensors = [x for x in results if isinstance(x, GpuTensor)] or [trace.tensor(np.empty(0))]
             handles = [trace.handle(x) for x in tensors]
         self.readings = trace.readings
         self._fixed = {index: x for index, x in enumerate(results) if not isinstance(x, GpuTensor)}
         self._count = len(results)
-        del results, tensors  # The recording must see which tensors have outlived the function.
+        del (
+            results,
+            tensors,
+            snapshot,
+            edits,
+            args,
+            kwargs,
+        )  # The recording must see which tensors have outlived the function.
         self.native = family.add(recording, handles)
         self.writes = self.native.writes()
 
@@ -58,10 +67,14 @@ class _Variant:
             return self.native.run(call.values)
         return [GpuTensor(tensor, call.runtime) for tensor in self.native.enqueue(call.values)]
 
-    def returned(self, tensors: list[Any]) -> Any:
+    def finish(self, tensors: list[Any], arguments: Any) -> Any:
+        """Gives what the function returns, and changes the containers among the arguments as it does."""
         given = iter(tensors)
         leaves = (self._fixed[index] if index in self._fixed else next(given) for index in range(self._count))
-        return _tree.unflatten(self._returned, leaves)
+        returned = _tree.unflatten(self._returned, leaves)
+        if self._edits is not None:
+            _edits.apply(_tree.unflatten(self._edits, leaves), arguments)
+        return returned
 
     def arguments(self, fill: Callable[[Placeholder], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Those that it was traced with, but for the inputs."""
@@ -119,7 +132,7 @@ class CompiledFunction(GraphSession):
         if active.trace is not None:
             return self._function(*args, **kwargs)
         variant, call = self._prepare(args, kwargs)
-        return variant.returned(variant.run(call))
+        return variant.finish(variant.run(call), (args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -15,6 +15,7 @@ from hotgraph._runtime import DeviceRuntime
 from hotgraph._tensor import GpuTensor, Weight
 from hotgraph._types import DType, public_dtype
 from hotgraph._values import UnfitValueError, Value
+from hotgraph._weights import Weights
 
 
 def _static_key(value: Any) -> tuple[Any, ...]:
@@ -23,6 +24,8 @@ def _static_key(value: Any) -> tuple[Any, ...]:
         return float, value.hex()
     if isinstance(value, Weight):
         return Weight, value._weight.identity()
+    if isinstance(value, Weights):
+        return Weights, *((name, weight.identity()) for name, weight in value._all().items())
     if isinstance(value, GpuTensor):
         return GpuTensor, value._native.address, str(value.dtype), value.shape, tuple(value._native.strides)
     if isinstance(value, slice):
