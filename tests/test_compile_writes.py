@@ -201,3 +201,15 @@ def test_a_write_cannot_be_read_back_while_tracing(runtime):
     with pytest.raises(hg.InputError, match="has written to"):
         runtime.compile(lambda: (x.copy_from(-A), x.numpy()))()
     assert_array_equal(x.numpy(), A)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_empty_slice_can_be_assigned(runtime, compiled):
+    def clear(x):
+        x[:, 1:1] = 0
+        x[:, :, 9:] += 1
+
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x = runtime.tensor(values)
+    (runtime.compile(clear) if compiled else clear)(x)
+    assert_array_equal(x.numpy(), values)

@@ -32,7 +32,7 @@ def require_runtime(tensor: GpuTensor, runtime: DeviceRuntime) -> None:
     if tensor._runtime is not runtime:
         raise InputError(
             f"expected tensors of one runtime, given {tensor._type()} of a runtime on {tensor.device} where the others "
-            f"belong to another on {runtime.device}; move it with DeviceRuntime.tensor"
+            f"belong to another on {runtime.device}; make it with `device=`, or move it with DeviceRuntime.tensor"
         )
 
 

@@ -65,9 +65,9 @@ def reshape(x: GpuTensor, *shape: Integers) -> GpuTensor:
     return x._view(ViewKind.reshape, _resolved("reshape", _integers("reshape", shape), x.shape))
 
 
-def permute(x: GpuTensor, *dims: Integers) -> GpuTensor:
+def permute(x: GpuTensor, *axes: Integers, dims: Integers = ()) -> GpuTensor:
     """Axis i of the result is axis dims[i] of this tensor."""
-    rank, given = x.ndim, _integers("permute", dims)
+    rank, given = x.ndim, _integers("permute", axes or [dims])
     order = [_axis("permute", dim, rank) for dim in given]
     if sorted(order) != list(range(rank)):
         raise InputError(f"permute: expected each of the {rank} axes of {list(x.shape)} once, given {given}")
@@ -165,10 +165,10 @@ def chunk(x: GpuTensor, chunks: int, dim: int = 0) -> tuple[GpuTensor, ...]:
     return split(x, -(-size // chunks) if size else [0] * chunks, dim)
 
 
-def flip(x: GpuTensor, *dims: Integers) -> GpuTensor:
+def flip(x: GpuTensor, *given: Integers, dims: Integers = ()) -> GpuTensor:
     """A copy with some axes reversed."""
     shape = x.shape
-    axes = [_axis("flip", dim, len(shape)) for dim in _integers("flip", dims)]
+    axes = [_axis("flip", dim, len(shape)) for dim in _integers("flip", given or [dims])]
     if len(set(axes)) != len(axes):
         raise InputError(f"flip: expected each axis at most once, given {axes}")
     return subscript(x, tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(len(shape)))).clone()

@@ -10,6 +10,7 @@ cases(
     *["reshape(x, (5, -1))", "permute(x, (2, 0, 1))", "transpose(x, 0, -1)", "movedim(x, (0, 1), (2, 0))"],
     *["squeeze(x[:1, :, :1])", "squeeze(x[:1], 1)", "unsqueeze(x, -2)", "broadcast_to(x[:, :1], (2, 3, 6, 5))"],
     *["flatten(x, 1)", "unflatten(x, 1, (2, -1))", "narrow(x, 2, 1, 3)", "split(x, 2, -1)", "split(x, [1, 3], 1)"],
+    *["x.flip(dims=[1])", "x.permute(dims=(2, 0, 1))", "zeros_like(x, device=x.device)"],
     *["chunk(x, 2)", "unbind(x, 1)", "flip(x, (0, 2))", "cat([x, x[:, :1] * 2], 1)", "concat((x[0], i))"],
     *["cat([x[0, 0, :0], x])", "stack([x, -x], -1)", "roll(x, 7)", "roll(x, (1, -2), (0, 2))", "tile(x, (2,))"],
     ("repeat(x, 2, 1, 3, 2)", "x.repeat(2, 1, 3, 2)"),

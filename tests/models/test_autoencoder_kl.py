@@ -123,6 +123,7 @@ def test_samples(runtime, saved):
         noise = normal(1, 4, 4, 4)
         want = posterior.mean + np.exp(posterior.logvar / 2) * noise
         assert relative_error(posterior.sample(noise=noise), want) < 1e-6
+        assert posterior.mode() is posterior.mean
         assert np.array_equal(posterior.sample(seed=3), posterior.sample(seed=3))
         assert not np.array_equal(posterior.sample(), posterior.sample())
         with pytest.raises(hg.InputError, match=r"noise: expected a tensor of shape \[1, 4, 4, 4\]"):

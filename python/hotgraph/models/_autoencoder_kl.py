@@ -35,6 +35,10 @@ class Posterior:
     logvar: Any
     _draw: Any = field(repr=False)
 
+    def mode(self) -> Any:
+        """The mean, under the name that programs for diffusers call."""
+        return self.mean
+
     def sample(self, *, seed: int | None = None, noise: Any = None) -> Any:
         """mean + exp(logvar / 2) * noise. Without `noise`, NumPy draws it, from `seed` if there is one."""
         if noise is None:

@@ -37,19 +37,19 @@ def ones(*size: Integers, dtype: Any = None, device: Device = None) -> GpuTensor
 
 
 @op
-def full_like(input: GpuTensor, fill_value: Number, *, dtype: Any = None) -> GpuTensor:
+def full_like(input: GpuTensor, fill_value: Number, *, dtype: Any = None, device: Device = None) -> GpuTensor:
     """One value in the shape of `input`, and by default in its type."""
     return _filled(tensor("input", input).shape, fill_value, type_named(dtype, type_of(input)))
 
 
 @op
-def zeros_like(input: GpuTensor, *, dtype: Any = None) -> GpuTensor:
+def zeros_like(input: GpuTensor, *, dtype: Any = None, device: Device = None) -> GpuTensor:
     """Zeros in the shape of `input`, and by default in its type."""
     return full_like(input, 0, dtype=dtype)
 
 
 @op
-def ones_like(input: GpuTensor, *, dtype: Any = None) -> GpuTensor:
+def ones_like(input: GpuTensor, *, dtype: Any = None, device: Device = None) -> GpuTensor:
     """Ones in the shape of `input`, and by default in its type."""
     return full_like(input, 1, dtype=dtype)
 
