@@ -225,3 +225,16 @@ def test_closing_frees_the_plans_and_refuses_calls(own_runtime):
     del x, total
     gc.collect()
     assert own_runtime.stats()["tensor_bytes"] == 0
+
+
+def test_the_method_where_takes_the_condition_as_its_argument(runtime):
+    chosen, condition = A % 2 == 0, A % 3 == 0
+    assert_array_equal(runtime.tensor(chosen).where(condition, True).numpy(), np.where(condition, chosen, True))
+    assert_array_equal(runtime.tensor(A).where(condition, -1.0).numpy(), np.where(condition, A, -1))
+
+
+def test_a_copy_into_a_view_that_repeats_elements_is_refused(runtime):
+    x = runtime.tensor(A[0])
+    with pytest.raises(hg.InputError, match="repeats elements"):
+        x.expand(A.shape).copy_from(A)
+    assert_array_equal(x.numpy(), A[0])

@@ -74,6 +74,7 @@ class Call final : public detail::EagerCall {
     Graph graph;
     Builder builder(graph, *stores->folder);
     std::vector<Value> leaves;
+    leaves.reserve(tape.leaves.size());
     for (const Leaf& leaf : tape.leaves)
       leaves.push_back(value_of(leaf, static_cast<int>(leaves.size()), builder, stores));
     graph.outputs = tape.replay(builder, leaves);

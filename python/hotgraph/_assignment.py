@@ -32,10 +32,6 @@ def _store(x: GpuTensor, values: Any) -> None:
         values = values if values.shape == x.shape else values.expand(x.shape)
     except InputError:
         raise InputError(f"cannot write values of shape {list(values.shape)} into {list(x.shape)}") from None
-    if not x.numel():
-        return
-    if not tracing() and any(size > 1 and stride == 0 for size, stride in zip(x.shape, x._native.strides, strict=True)):
-        raise InputError("cannot write through a view that repeats elements")
     x.copy_from(values)
 
 

@@ -157,10 +157,17 @@ class GpuTensor:
         try:
             if active.trace is not None:
                 active.trace.write(self, source)
+            elif self._repeats_elements():
+                raise InputError("cannot write through a view that repeats elements")
             else:
                 self._native.copy_from(self._runtime._read(source, self.dtype))
         except UnfitValueError as given:
             raise given.explained("source", self._type()) from given.__cause__
+
+    def _repeats_elements(self) -> bool:
+        if self.is_contiguous() or not self.numel():
+            return False
+        return any(size > 1 and stride == 0 for size, stride in zip(self.shape, self._native.strides, strict=True))
 
     def __setitem__(self, key: Any, values: Any) -> None:
         hotgraph._assignment.assign(self, key if isinstance(key, tuple) else (key,), values)
@@ -264,6 +271,10 @@ class GpuTensor:
 
     def __pos__(self) -> GpuTensor:
         return self
+
+    def where(self, condition: GpuTensor, other: GpuTensor | float) -> GpuTensor:
+        """`hotgraph.ops.where(condition, self, other)`: as in PyTorch, this tensor is the second operand."""
+        return hotgraph.ops.where(condition, self, other)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _CONVERSIONS:
