@@ -115,8 +115,6 @@ def _record(trace: Trace, body: Callable[..., Any], args: Any, kwargs: Any) -> A
 
 def _runtime_of(leaves: list[Any], device: DeviceRuntime | str | None) -> DeviceRuntime:
     tensors = [leaf for leaf in leaves if isinstance(leaf, GpuTensor)]
-    if isinstance(device, DeviceName):
-        device = device.runtime() or device
     if device is None and not tensors and any(isinstance(leaf, np.ndarray) for leaf in leaves):
         raise InputError("expected a GpuTensor, given only arrays; put one on a device with DeviceRuntime.tensor")
     runtime = tensors[0]._runtime if device is None and tensors else runtime_for(device or "auto")
@@ -130,6 +128,10 @@ def _runtime_of(leaves: list[Any], device: DeviceRuntime | str | None) -> Device
 def _call_eagerly(number: int, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """For a call that the dispatcher has no plan for, or cannot read as it is."""
     device = kwargs.pop("device", None) if "device" in body.__code__.co_varnames else None
+    if isinstance(device, DeviceName):
+        device = device.runtime() or device
+    if isinstance(device, DeviceRuntime) and (result := _dispatcher.call(number, args, kwargs, device)) is not None:
+        return result
     leaves: list[Any] = []
     structure = _tree.flatten((args, kwargs), leaves)
     runtime = _runtime_of(leaves, device)
