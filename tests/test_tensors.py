@@ -174,3 +174,13 @@ def test_an_array_on_the_left_stays_an_array(runtime):
     assert_array_equal(total, [1, 2, 3])
     assert (type(total - x), type(total == x), type(np.float32(2) * x)) == (np.ndarray, np.ndarray, hg.GpuTensor)
     assert_array_equal(runtime.compile(lambda y: kept - y)(x).numpy(), [1, 1, 1])
+
+
+def test_numpy_cannot_write_to_a_tensor(runtime):
+    ones = np.ones((2, 2), np.float32)
+    x = runtime.tensor(2 * ones)
+    for write in (lambda: np.copyto(x, ones), lambda: np.fill_diagonal(x, 0), lambda: np.cumsum(ones, 0, out=x)):
+        with pytest.raises(TypeError, match="use copy_from"):
+            write()
+    np.copyto(ones, x)
+    assert ones.tolist() == [[2, 2], [2, 2]]

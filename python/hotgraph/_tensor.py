@@ -124,6 +124,9 @@ class GpuTensor:
         """NumPy's functions work on host copies. They would otherwise call the methods of their names."""
         if function in (np.shape, np.ndim) and args:
             return self.shape if function is np.shape else self.ndim
+        written = args[0] if function in _NUMPY_WRITERS and args else kwargs.get("out")
+        if isinstance(written, GpuTensor):
+            raise TypeError(f"numpy.{function.__name__} would change only a copy of a GpuTensor; use copy_from")
         leaves: list[Any] = []
         structure = _tree.flatten((args, kwargs), leaves)
         if not any(leaf is self for leaf in leaves):
@@ -289,6 +292,9 @@ class GpuTensor:
     def __repr__(self) -> str:
         return f"<hotgraph.GpuTensor {self._type()} on {self.device}>"
 
+
+_NUMPY_WRITERS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
+"""They change their first argument."""
 
 _CONVERSIONS = {
     "bool": "bool",
