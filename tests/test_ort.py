@@ -91,6 +91,13 @@ def shared_memory(ort, _):
     return array, value.numpy(), np.asarray(value), np.from_dlpack(value), value.data_ptr() == array.ctypes.data
 
 
+def shared_allocator(ort, _):
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+    sharing = options(ort, add_session_config_entry=("session.use_env_allocators", "1"))
+    return ort.InferenceSession(MODEL, sharing).run(None, FEEDS)
+
+
 # Each takes the module and a session.
 USES = {
     "inputs": lambda _, s: described(s.get_inputs()),
@@ -114,6 +121,7 @@ USES = {
     "bits as a type": lambda ort, _: facts(ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.ones(3, "u2"), 16)),
     "dlpack": lambda ort, _: ort.OrtValue.from_dlpack(X).numpy(),
     "shared memory": shared_memory,
+    "shared allocator": shared_allocator,
     "binding": lambda _, s: bound(s, lambda binding: [binding.bind_output(name) for name in ("turned", "row")]),
     "raw buffers": raw_buffers,
     "async": lambda ort, _: in_background(ort, FEEDS),
