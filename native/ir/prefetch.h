@@ -16,10 +16,10 @@ inline void prefetch_ahead(std::span<const Value> nodes, size_t position, int di
     __builtin_prefetch(&nodes[far]->shape);
     __builtin_prefetch(&nodes[far]->op);
     __builtin_prefetch(reinterpret_cast<const char*>(&nodes[far]->inputs) - 1);  // Which op it is.
-    __builtin_prefetch(&nodes[far]->replacement);
+    __builtin_prefetch(&nodes[far]->uses);
   }
   if (const size_t near = position + kLead * direction; near < nodes.size()) {
-    __builtin_prefetch(nodes[near]->inputs.data());
+    __builtin_prefetch(static_cast<const void*>(nodes[near]->inputs.data()));
   }
 }
 
