@@ -37,7 +37,7 @@ struct Affine {
   float gain[N], bias[N];
 };
 
-template <class Row>
+template <bool kPlain, class Row>
 __device__ __forceinline__ void normalize_row(const NormTask& task, Row& row, Affine<Row::kWidth>& affine) {
   const float share = __fdividef(1.0F, static_cast<float>(task.tensors.width));
   float mean = 0;
@@ -49,18 +49,20 @@ __device__ __forceinline__ void normalize_row(const NormTask& task, Row& row, Af
   row.for_each([&](float x) { squares = fmaf(x - mean, x - mean, squares); });
   const float scale = rsqrtf(fmaf(across_row<1>(squares, 0.0F, Plus{}), share, task.norm.epsilon));
 
-  const int64_t gain_start = task.shared_affine ? 0 : task.gain_rows.offset(row.number());
-  const int64_t bias_start = task.shared_affine ? 0 : task.bias_rows.offset(row.number());
+  const bool shared_affine = kPlain || task.shared_affine;
+  const int64_t gain_start = shared_affine ? 0 : task.gain_rows.offset(row.number());
+  const int64_t bias_start = shared_affine ? 0 : task.bias_rows.offset(row.number());
   row.store([&](int64_t column, float (&values)[Row::kWidth]) {
-    if (!Row::kOneVector || !task.shared_affine) affine.load(task, gain_start + column, bias_start + column);
+    if (!Row::kOneVector || !shared_affine) affine.load(task, gain_start + column, bias_start + column);
 #pragma unroll
     for (int i = 0; i < Row::kWidth; ++i) values[i] = fmaf((values[i] - mean) * scale, affine.gain[i], affine.bias[i]);
-    activate(values, op::Epilogue{.activation = task.norm.activation});
+    if constexpr (!kPlain) activate(values, op::Epilogue{.activation = task.norm.activation});
   });
 }
 
-/// With kRows > 1, a row is no wider than a warp.
-template <class Row, int kRows>
+/// With kRows > 1, a row is no wider than a warp. kPlain leaves out the activation, and gains and biases that differ
+/// by row: jumping over their code measurably delays a short kernel.
+template <class Row, int kRows, bool kPlain = false>
 __global__ void __launch_bounds__(Row::kMaxThreads) normalize(const __grid_constant__ NormTask task) {
   launch_dependents();
   Row rows[kRows];
@@ -82,7 +84,7 @@ __global__ void __launch_bounds__(Row::kMaxThreads) normalize(const __grid_const
     for (int i = 0; i < kRows; ++i) rows[i].load(dtype, starts[i]);
   });
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) normalize_row(task, rows[i], affine);
+  for (int i = 0; i < kRows; ++i) normalize_row<kPlain>(task, rows[i], affine);
 }
 
 NormTask norm_task(const Problem& problem) {
@@ -122,10 +124,11 @@ Selection select_norm(const Context& context, const Problem& problem) {
     shape.blocks.x = ceil_div(shape.blocks.x, kShortRowsPerThread);
     return with(normalize<HeldRow<kRowVector, 1>, kShortRowsPerThread>, shape, "x8 of 4 rows");
   }
-  return select_row_kernel(context, problem,
-                           [&]<class Row>(std::type_identity<Row>, LaunchShape shape, const char* name) {
-                             return with(normalize<Row, 1>, shape, name);
-                           });
+  return select_row_kernel(
+      context, problem, [&]<class Row>(std::type_identity<Row>, LaunchShape shape, const char* name) {
+        const bool plain = prepared.shared_affine && prepared.norm.activation == op::Activation::None;
+        return with(plain ? normalize<Row, 1, Row::kOneVector> : normalize<Row, 1>, shape, name);
+      });
 }
 
 }  // namespace hotgraph::cuda

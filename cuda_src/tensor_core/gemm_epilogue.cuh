@@ -51,7 +51,8 @@ class TileWriter {
       : arguments_(arguments),
         batch_(batch),
         tile_row_(first_row),
-        column_(first_column + threadIdx.x % kThreadsPerRow * 4) {}
+        column_(first_column + threadIdx.x % kThreadsPerRow * 4),
+        start_(start_of(column_)) {}
 
   __device__ __forceinline__ void fetch_bias() {
     if (arguments_.bias == nullptr) return;
@@ -102,9 +103,11 @@ class TileWriter {
     return column_ < arguments_.n ? min(static_cast<int>(blockIdx.y + 1) * rows_per_block(), arguments_.m - tile_row_)
                                   : 0;
   }
+  __device__ __forceinline__ int64_t start_of(int column) const {
+    return batch_ * arguments_.result_batch + column_offset(arguments_.result_rows, column);
+  }
   __device__ __forceinline__ int64_t index_of(int row, int next = 0) const {
-    return batch_ * arguments_.result_batch + row_offset(arguments_.result_rows, tile_row_ + row) +
-           column_offset(arguments_.result_rows, column_ + next);
+    return (next == 0 ? start_ : start_of(column_ + next)) + row_offset(arguments_.result_rows, tile_row_ + row);
   }
 
   static __device__ __forceinline__ void publish(const WarpTile<kIndex>& warp, float* exchange) {
@@ -202,6 +205,7 @@ class TileWriter {
   uint32_t batch_;
   int tile_row_;
   int column_;
+  int64_t start_;
   float bias_[4] = {};
   FourFloats residual_[kGroup];
 };

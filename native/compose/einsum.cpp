@@ -1,6 +1,7 @@
 // Each axis has a label: its letter, or for one under an ellipsis, its distance from the ellipsis's end.
 
 #include "compose/einsum.h"
+#include <utility>
 
 #include <cctype>
 

@@ -1,6 +1,7 @@
 // Suppress: a list belongs to one worker, which takes its candidates off a heap and holds each against the boxes that
 // it has kept. Reading the scores bounds it where few pass the threshold, and otherwise the pairs of boxes do.
 
+#include <bit>
 #include "cpu/kernels.h"
 #include "device/suppression.h"
 

@@ -1,6 +1,7 @@
 // Rewrites that make the graph smaller, or give one spelling to what exporters write in several.
 
 #include <bit>
+#include <utility>
 
 #include "ir/key.h"
 #include "ir/prefetch.h"

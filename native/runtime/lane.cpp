@@ -1,4 +1,6 @@
 #include "runtime/lane.h"
+#include <deque>
+#include <utility>
 
 #include <bit>
 #include <thread>

@@ -2,6 +2,8 @@
 // a weight evicted, the sessions go and the tapes stay, so Python never traces a signature twice.
 
 #include "trace/function.h"
+#include <unordered_map>
+#include <utility>
 
 #include "base/text.h"
 #include "runtime/session.h"

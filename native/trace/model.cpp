@@ -1,4 +1,5 @@
 #include "trace/model.h"
+#include <unordered_map>
 
 #include "base/text.h"
 

@@ -1,4 +1,5 @@
 #include "trace/source.h"
+#include <utility>
 
 namespace hotgraph::trace {
 

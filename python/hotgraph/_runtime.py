@@ -24,14 +24,12 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 4096
 
+_named_runtimes: weakref.WeakValueDictionary[int, DeviceRuntime] = weakref.WeakValueDictionary()
+"""By the identity of each one's own `device` string, so that `ops.zeros(3, device=x.device)` gives a tensor beside x."""
 
-class DeviceName(str):
-    """A device's name that remembers its runtime, so that `ops.zeros(3, device=x.device)` gives a tensor beside x."""
 
-    runtime: weakref.ref[DeviceRuntime]
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)
+def owner_of(name: object) -> DeviceRuntime | None:
+    return _named_runtimes.get(id(name))
 
 
 class DeviceRuntime:
@@ -60,13 +58,13 @@ class DeviceRuntime:
         self._native = _core.Runtime(choose_device(device), options)
         self._workspace = _core.Workspace.of(self._native)
         self._registry = Registry()
+        self._device = self._native.device
+        _named_runtimes[id(self._device)] = self
 
     @property
     def device(self) -> str:
         """The device's name, such as "cpu" or "cuda:0"."""
-        name = DeviceName(self._native.device)
-        name.runtime = weakref.ref(self)
-        return name
+        return self._device
 
     @property
     def description(self) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from hotgraph import _core, _tree
 from hotgraph._errors import Error, InputError
 from hotgraph._recording import Trace, Traced, require_runtime
-from hotgraph._runtime import DeviceName, DeviceRuntime, runtime_for
+from hotgraph._runtime import DeviceRuntime, owner_of, runtime_for
 from hotgraph._tensor import GpuTensor, Weight, active
 from hotgraph._types import Array
 from hotgraph._values import UnfitValueError
@@ -128,8 +128,7 @@ def _runtime_of(leaves: list[Any], device: DeviceRuntime | str | None) -> Device
 def _call_eagerly(number: int, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """For a call that the dispatcher has no plan for, or cannot read as it is."""
     device = kwargs.pop("device", None) if "device" in body.__code__.co_varnames else None
-    if isinstance(device, DeviceName):
-        device = device.runtime() or device
+    device = owner_of(device) or device
     if isinstance(device, DeviceRuntime) and (result := _dispatcher.call(number, args, kwargs, device)) is not None:
         return result
     leaves: list[Any] = []

@@ -1,4 +1,5 @@
 #include "formats/onnx/tensors.h"
+#include <utility>
 
 #include <array>
 #include <charconv>
