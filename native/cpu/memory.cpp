@@ -5,13 +5,13 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/huge_pages.h"
 #include "base/text.h"
 
 namespace hotgraph::cpu {
 namespace {
 
 constexpr size_t kSmallestMapping = size_t{128} << 10;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 [[noreturn]] void refuse(size_t bytes) { fail<OutOfMemoryError>("the system refused ", bytes, " bytes of memory"); }
 
@@ -43,7 +43,7 @@ std::unique_ptr<Buffer> allocate_buffer(size_t bytes) {
   if (bytes < kSmallestMapping) return std::make_unique<HeapBuffer>(bytes);
   if (bytes > std::numeric_limits<size_t>::max() / 2) refuse(bytes);
 
-  // Huge pages spare most page faults and TLB misses. The slack that aligns them is never touched, and costs nothing.
+  // The slack that aligns huge pages is never touched, and costs nothing.
   const bool huge = bytes >= kHugePage;
   size_t space = huge ? bytes + kHugePage : bytes;
   void* data = mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -51,9 +51,7 @@ std::unique_ptr<Buffer> allocate_buffer(size_t bytes) {
   Mapping mapping(data, Unmap{space});
   if (huge) {
     std::align(kHugePage, bytes, data, space);
-#if defined(MADV_HUGEPAGE)
-    madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(data, bytes);
   }
   return std::make_unique<MappedBuffer>(std::move(mapping), data, bytes);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/huge_pages.h"
 #include "ir/prefetch.h"
 
 namespace hotgraph {
@@ -13,6 +14,16 @@ Value resolved(Value value) {
   return value;
 }
 
+/// Small blocks come from memory that the last plan gave back. A graph that outgrows the TLB goes on in huge pages.
+std::vector<Node> next_block(size_t count) {
+  constexpr size_t kSmallBlocks = 128;
+  constexpr size_t kNodesInSmallBlock = 32;
+  std::vector<Node> block;
+  block.reserve(count < kSmallBlocks ? kNodesInSmallBlock : 15 * kHugePage / sizeof(Node));
+  prefer_huge_pages(block.data(), block.capacity() * sizeof(Node));
+  return block;
+}
+
 }  // namespace
 
 Value storage_of(Value value) {
@@ -21,8 +32,8 @@ Value storage_of(Value value) {
 }
 
 Value Graph::add(Op op, std::vector<Value> inputs, const TensorType& type) {
-  constexpr size_t kNodesInBlock = 32;
-  if (blocks_.empty() || blocks_.back().size() == kNodesInBlock) blocks_.emplace_back().reserve(kNodesInBlock);
+  if (blocks_.empty() || blocks_.back().size() == blocks_.back().capacity())
+    blocks_.push_back(next_block(blocks_.size()));
   Node& node = blocks_.back().emplace_back();
   static_cast<TensorType&>(node) = type;
   node.op = std::move(op);

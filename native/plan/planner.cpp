@@ -39,6 +39,8 @@ class Planner {
       : graph_(graph), backend_(backend), options_(options), homes_(graph.order().size()) {}
 
   Plan run() {
+    plan_.steps.reserve(
+        std::ranges::count_if(graph_.order(), [](Value x) { return !x->inputs.empty() && !is_view(x->op); }));
     for (Value output : graph_.outputs) {
       homes_[storage_of(output)->index] = {Slot::Output, plan_.outputs.size()};
       plan_.outputs.push_back(output->type());
