@@ -12,7 +12,8 @@ CHECK_INCLUDES = Path(__file__).parents[1] / "tools" / "check_includes.py"
 
 
 def test_every_public_name_is_declared():
-    optional = {"backend", "ort"}  # Modules that become attributes only once someone imports them.
+    optional = {"backend", "models", "ops", "ort"}  # Modules that are imported only when they are asked for.
+    assert all(hasattr(hg, name) for name in hg.__all__)
     assert {name for name in vars(hg) if not name.startswith("_")} - optional == set(hg.__all__) - optional
 
 
@@ -21,6 +22,22 @@ def test_errors_share_a_base_and_cross_processes(name):
     error = pickle.loads(pickle.dumps(getattr(hg, name)("why")))
     assert isinstance(error, hg.Error)
     assert (type(error).__name__, str(error)) == (name, "why")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["x = x + x", "x += x", "x[:] = 2", "x = x.half() * 2", "x = rt.compile(lambda y: y + y)(x)", "x = x[[0]].exp2()"],
+)
+def test_any_first_use_imports_the_ops(statement):
+    script = f"""
+import sys, hotgraph
+rt = hotgraph.DeviceRuntime("cpu")
+x = rt.tensor([1.0])
+assert "hotgraph.ops" not in sys.modules
+{statement}
+print(x.item())
+"""
+    assert run_python("-c", script).stdout == "2.0\n"
 
 
 def test_importing_needs_only_numpy():

@@ -1,6 +1,9 @@
 """Runs trained neural networks with low latency, on CUDA or the CPU."""
 
-from hotgraph import _assignment, _compile, _core, models, ops  # noqa: F401
+import importlib as _importlib
+import typing as _typing
+
+from hotgraph import _core
 from hotgraph._devices import DeviceInfo, devices
 from hotgraph._errors import (
     DeviceError,
@@ -42,3 +45,13 @@ __all__ = [
     "models",
     "ops",
 ]
+
+if _typing.TYPE_CHECKING:
+    from hotgraph import _assignment, _compile, models, ops  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> object:
+        """A program that only runs files does not pay for importing these."""
+        if name not in ("_assignment", "_compile", "models", "ops"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(f"{__name__}.{name}")

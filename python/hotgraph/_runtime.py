@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MAX_THREADS = 4096
 
 _named_runtimes: weakref.WeakValueDictionary[int, DeviceRuntime] = weakref.WeakValueDictionary()
-"""By the identity of each one's own `device` string, so that `ops.zeros(3, device=x.device)` gives a tensor beside x."""
+"""By the identity of each one's `device` string, so that `ops.zeros(3, device=x.device)` gives a tensor beside x."""
 
 
 def owner_of(name: object) -> DeviceRuntime | None:
