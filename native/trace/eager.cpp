@@ -14,11 +14,6 @@ using detail::Tensor;
 /// On the host, a call that touches less than this is over before another thread could get anything done.
 constexpr size_t kBriefBytes = size_t{64} << 10;
 
-const Tensor* tensor_of(const Resident& operand) {
-  const auto* handle = std::get_if<GpuTensor>(&operand);
-  return handle != nullptr ? detail::Access::inside(*handle).get() : nullptr;
-}
-
 /// How many bytes it lies past the alignment that a plan assumes.
 size_t misalignment(const Tensor& tensor) {
   return tensor.runtime().is_host() ? 0 : reinterpret_cast<uintptr_t>(tensor.address().as()) % kInputAlignment;
@@ -164,7 +159,7 @@ class EagerCalls::Slot final : public Dependent, public detail::Reclaimable {
 
 std::shared_ptr<const detail::EagerCall> EagerCalls::find(std::string& key, std::span<Resident> operands) {
   // Work on nothing but constants would be done on the host, and its result kept as a weight.
-  const bool has_data = std::ranges::any_of(operands, tensor_of);
+  const bool has_data = std::ranges::any_of(operands, tensor_of<Resident>);
   for (Resident& operand : operands) {
     const WeightView* weight = WeightView::of(operand);
     if (weight != nullptr && (weight->source->settle() || !has_data)) operand = weight->on_device();

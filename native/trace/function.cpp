@@ -21,11 +21,6 @@ using detail::Tensor;
 /// Something of a function that goes when its plans are dropped.
 using Perishable = std::shared_ptr<void>;
 
-const Tensor* tensor_of(const FeedValue& value) {
-  const auto* handle = std::get_if<GpuTensor>(&value);
-  return handle != nullptr ? Access::inside(*handle).get() : nullptr;
-}
-
 class Family final : public detail::Function, public Dependent, public std::enable_shared_from_this<Family> {
  public:
   Family(std::shared_ptr<Commons> commons, std::string name, const SessionOptions& options)

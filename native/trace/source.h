@@ -5,12 +5,20 @@
 #include <unordered_map>
 
 #include "runtime/compiler.h"
+#include "runtime/tensor.h"
 #include "trace/window.h"
 
 namespace hotgraph::trace {
 
 /// The weights that the traces of one runtime have folded and packed.
 using Stores = detail::Holdings;
+
+/// Null if the variant holds something other than a GpuTensor.
+template <class Variant>
+const detail::Tensor* tensor_of(const Variant& value) {
+  const auto* handle = std::get_if<GpuTensor>(&value);
+  return handle != nullptr ? detail::Access::inside(*handle).get() : nullptr;
+}
 
 /// A constant, for as long as what was folded and packed from it is to be kept.
 class Lease {
