@@ -170,6 +170,11 @@ void merge_common_subexpressions(Graph& graph) {
   std::string key, other_key;
   for (Value node : walk(graph)) {
     Graph::follow_replacements(node);
+    // The key of a literal is a copy of it.
+    constexpr int64_t kLargestCompared = 1 << 18;
+    const auto* leaf = node->as<op::Const>();
+    if (leaf != nullptr && !leaf->value->is_weight() && !leaf->value->uniform() && node->count() > kLargestCompared)
+      continue;
     write_key(key, *node);
     const auto hash = static_cast<uint32_t>(std::hash<std::string>()(key));
     for (size_t slot = hash; node->replacement == nullptr; ++slot) {
