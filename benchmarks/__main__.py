@@ -1,6 +1,7 @@
 """Times hotgraph on one device, beside compiled PyTorch on a GPU, ONNX Runtime on the CPU, and llama.cpp on both."""
 
 import argparse
+import dataclasses
 import fnmatch
 import json
 import sys
@@ -30,7 +31,12 @@ def _parser() -> argparse.ArgumentParser:
         "workloads", nargs="*", metavar="WORKLOAD", help="names, or patterns such as '8b-*' (default: all)"
     )
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--threads", type=int, default=usable_cores(), help="CPU threads, for both sides")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        action="append",
+        help="CPU threads, for both sides; repeat it for several counts (default: all cores, and on the CPU also one)",
+    )
     parser.add_argument("--cache", type=Path, default=Path("build/benchmarks"), help="where models are kept")
     parser.add_argument(
         "--minilm",
@@ -55,17 +61,25 @@ def _tables(rows: list[Row]) -> list[str]:
     groups: dict[tuple[str, ...], list[list[str]]] = {}
     for row in rows:
         cells = {column: _cell(column, value) for column, value in row.items() if column != "failed"}
-        if len(cells) > 1:
+        if set(cells) - {"workload", "threads"}:
             groups.setdefault(tuple(cells), []).append(list(cells.values()))
     sections = [table([columns, *group]) for columns, group in groups.items()]
     return sections + [f"{row['workload']} FAILED: {row['failed']}" for row in rows if "failed" in row]
+
+
+def _for_each_count(suite: ModuleType, names: list[str], settings: Settings, counts: list[int]) -> list[Row]:
+    return [
+        {"workload": row["workload"], "threads": threads, **row}
+        for threads in counts
+        for row in suite.run(names, dataclasses.replace(settings, threads=threads))
+    ]
 
 
 def main() -> int:
     parser = _parser()
     arguments = parser.parse_args()
     try:
-        with hg.DeviceRuntime(arguments.device, threads=arguments.threads) as runtime:
+        with hg.DeviceRuntime(arguments.device, threads=min(arguments.threads or [usable_cores()])) as runtime:
             device, description = runtime.device, runtime.description
     except hg.Error as error:
         parser.error(str(error))
@@ -76,9 +90,10 @@ def main() -> int:
         parser.error(f"unknown workloads {unknown}: on {device} there are {known}")
     chosen = {name for names in matches.values() for name in names}
 
+    counts = arguments.threads or sorted({1 if device == "cpu" else usable_cores(), usable_cores()})
     settings = Settings(
         device=device,
-        threads=arguments.threads,
+        threads=counts[-1],
         cache=arguments.cache,
         minilm=arguments.minilm,
         vendor_libraries=not arguments.no_vendor_libraries,
@@ -88,10 +103,12 @@ def main() -> int:
     sections = []
     for suite in suites:
         if names := [name for name in suite.WORKLOADS if name in chosen]:
-            measured = suite.run(names, settings)
+            measured = (
+                _for_each_count(suite, names, settings, counts) if device == "cpu" else suite.run(names, settings)
+            )
             rows += measured
             sections += [*_tables(measured), suite.LEGEND]
-    option = {"threads": settings.threads} if device == "cpu" else {"vendor_libraries": settings.vendor_libraries}
+    option = {"threads": counts} if device == "cpu" else {"vendor_libraries": settings.vendor_libraries}
     setup = {"device": device, "description": description, **option}
     if arguments.json:
         print(json.dumps({**setup, "rows": rows}, indent=2))

@@ -1,6 +1,7 @@
 """Graphs on the CPU: hotgraph and ONNX Runtime take turns, with the same number of threads."""
 
 import functools
+import math
 import subprocess
 import sys
 import time
@@ -23,13 +24,18 @@ from benchmarks.common import (
     take_turns,
     text_feeds,
 )
+from benchmarks.networks import NETWORKS, mobilenet_v2
 
 ERROR_LIMIT = 1e-4
 # Each layer rounds its input to 8 bits, so one sum's last bit can move many later values by a step.
 INT8_ERROR_LIMIT = 0.2
 LEGEND = """\
 Times are medians. ratio: ONNX Runtime's time over hotgraph's; higher is better.
-error: relative L2 against ONNX Runtime."""
+of_limit: the sum of the times that the measured FMA peak or memory bandwidth allows each step, over hotgraph's time.
+It counts the multiply-adds of the definitions, so Winograd's convolutions can take it above 1.
+error: relative L2 against ONNX Runtime. times_as_long: a batch of ten over a batch of one."""
+# A side's turn lasts about this long, or one call.
+TURN_SECONDS = 0.1
 
 _FIRST_RESULT = """
 import sys
@@ -69,28 +75,45 @@ def _take_turns(ours: Callable[[], float], peer: Callable[[], float], turns: int
     return {"hotgraph_ms": ours_ms, "onnxruntime_ms": peer_ms, "ratio": peer_ms / ours_ms}
 
 
-def _warm_runs(model: Path, feeds: Feeds, settings: Settings, error_limit: float = ERROR_LIMIT) -> Row:
+def _timed(session: hg.GraphSession, feeds: Feeds) -> Callable[[], float]:
+    return lambda: seconds(lambda: session.run(feeds))
+
+
+def _limit_ms(session: hg.GraphSession, feeds: Feeds) -> float:
+    return sum(step.share * step.seconds for step in session.profile(feeds, repetitions=1).steps) * 1e3
+
+
+def _warm_runs(model: Path | bytes, feeds: Feeds, settings: Settings, error_limit: float = ERROR_LIMIT) -> Row:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    peer = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    peer = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     with settings.runtime() as runtime, hg.load(model, device=runtime) as session:
-        row = _take_turns(
-            lambda: seconds(lambda: session.run(feeds)),
-            lambda: seconds(lambda: peer.run(None, feeds)),
-            turns=12,
-            calls=5,
-        )
-        row["error"] = relative_error(session.run(feeds)[session.outputs[0].name], peer.run(None, feeds)[0])
+        error = relative_error(session.run(feeds)[session.outputs[0].name], peer.run(None, feeds)[0])
+        ours = _timed(session, feeds)
+        calls = math.ceil(TURN_SECONDS / ours())
+        row = _take_turns(ours, lambda: seconds(lambda: peer.run(None, feeds)), turns=10, calls=calls)
+        row |= {"of_limit": _limit_ms(session, feeds) / row["hotgraph_ms"], "error": error}
         row |= {"steps": len(session.explain().steps), "arena_over_peak": arena_over_peak(session)}
     return judged(row, error_limit)
 
 
-def _resnet50(settings: Settings) -> Row:
-    export = exports.find("resnet50-b1", settings.cache)
+def _exported(name: str, settings: Settings) -> Row:
+    export = exports.find(name, settings.cache)
     return _warm_runs(export.model, export.feeds(), settings)
+
+
+def _network(name: str, settings: Settings) -> Row:
+    return _warm_runs(*NETWORKS[name](), settings)
+
+
+def _batch_scaling(model: Path | bytes, feeds: Feeds, settings: Settings) -> Row:
+    tenfold = {name: x.repeat(10, axis=0) for name, x in feeds.items()}
+    with settings.runtime() as runtime, hg.load(model, device=runtime) as session:
+        one, ten = take_turns(_timed(session, feeds), _timed(session, tenfold), turns=5, calls=2)
+    return {"batch_1_ms": one * 1e3, "batch_10_ms": ten * 1e3, "times_as_long": ten / one}
 
 
 def _first_result(settings: Settings) -> Row:
@@ -121,7 +144,10 @@ _MEASURES: dict[str, Callable[[Settings], Row]] = {
     "minilm-int8-b1": lambda settings: _warm_runs(
         _published("model_quantized"), text_feeds(128), settings, INT8_ERROR_LIMIT
     ),
-    "resnet50-b1": _resnet50,
+    **{name: functools.partial(_exported, name) for name in ("resnet50-b1", "distilbert-b1", "whisper-tiny-encoder")},
+    **{name: functools.partial(_network, name) for name in NETWORKS},
+    "minilm-batches": lambda settings: _batch_scaling(_minilm(settings), text_feeds(128), settings),
+    "mobilenet-v2-batches": lambda settings: _batch_scaling(*mobilenet_v2(), settings),
     "minilm-first-result": _first_result,
     "minilm-new-length": _new_length,
 }

@@ -140,14 +140,19 @@ def vit() -> Workload:
     return Field(model, "logits"), (torch.randn(1, 3, 224, 224),)
 
 
-def whisper_encoder() -> Workload:
+def distilbert() -> Workload:
+    model = hf.DistilBertModel(hf.DistilBertConfig(**UNMASKED))
+    return Field(model, "last_hidden_state"), (torch.randint(1000, 30000, (1, 128)),)
+
+
+def whisper_encoder(width: int = 768, layers: int = 12) -> Workload:
     config = hf.WhisperConfig(
-        d_model=768,
-        encoder_layers=12,
-        encoder_attention_heads=12,
-        encoder_ffn_dim=3072,
+        d_model=width,
+        encoder_layers=layers,
+        encoder_attention_heads=width // 64,
+        encoder_ffn_dim=4 * width,
         decoder_layers=1,
-        decoder_attention_heads=12,
+        decoder_attention_heads=width // 64,
         **UNMASKED,
     )
     return Field(hf.WhisperModel(config).encoder, "last_hidden_state"), (torch.randn(1, 80, 3000),)
@@ -166,7 +171,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "resnet50-b1": lambda: resnet50(1),
     "resnet50-b64": lambda: resnet50(64),
     "vit-b1": vit,
+    "distilbert-b1": distilbert,
     "whisper-encoder": whisper_encoder,
+    "whisper-tiny-encoder": lambda: whisper_encoder(384, 4),
     "vae-decode-1024": lambda: (vae_decoder(), (torch.randn(1, 16, 128, 128),)),
     "dit-4096": dit,
 }
