@@ -62,6 +62,18 @@ struct Packing {
   /// Fills host memory that is aligned to 64 bytes. The source has the operand's shape, any strides, and, if the
   /// operand is a float, possibly another float type.
   std::function<void(const HostTensor& source, std::byte* destination)> write;
+  /// In place of `write`, for a form that can be made a part at a time. It puts the bytes from `first` to `end` at the
+  /// start of `destination`. Each is a multiple of `grain`, or the form's end.
+  std::function<void(const HostTensor& source, size_t first, size_t end, std::byte* destination)> write_part{};
+  size_t grain = 0;
+};
+
+/// Slow work that must precede a kernel's first launch, such as compiling its source. Kernels may share one.
+class Preparation {
+ public:
+  virtual ~Preparation() = default;
+  /// Thread-safe. It does nothing once it has succeeded.
+  virtual void finish() = 0;
 };
 
 /// The code for one Problem, with all its decisions made. It is immutable, and lanes launch it side by side.
@@ -74,6 +86,8 @@ class Kernel {
   std::string name;
   size_t scratch_bytes = 0;
   std::vector<Packing> packings;
+  /// What `select` left undone, so that a plan's kernels can be prepared side by side. A launch finishes it if need be.
+  std::shared_ptr<Preparation> preparation;
 };
 
 /// A kernel, or the reason why there is none.

@@ -56,6 +56,10 @@ struct ConstantUse {
 
   size_t bytes() const;
   void write(std::byte* destination) const;
+  /// The form can be made in parts that start at multiples of this many bytes.
+  size_t grain() const;
+  /// Puts one such part at the start of `destination`. `source` is the constant's host().
+  void write_part(const HostTensor& source, size_t first, size_t end, std::byte* destination) const;
 };
 
 /// What the slots of a plan stand for in one run.

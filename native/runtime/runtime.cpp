@@ -56,6 +56,7 @@ Runtime::Runtime(std::string device, std::shared_ptr<Backend> backend, const Run
     : device_(std::move(device)),
       backend_(std::move(backend)),
       host_(backend_->is_host() ? backend_ : open_backend("cpu", options)),
+      threads_(options.threads > 0 ? options.threads : usable_cores()),
       description_(backend_->description()),
       has_callers_stream_(options.stream.has_value()),
       stream_(options.stream ? backend_->adopt_stream(*options.stream) : backend_->make_stream()),

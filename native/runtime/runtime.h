@@ -80,6 +80,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// The CPU, for folding constants. Weights that are folded lazily keep it alive.
   const std::shared_ptr<Backend>& host() const { return host_; }
   bool is_host() const { return backend_ == host_; }
+  /// How many threads may work for it at once.
+  int threads() const { return threads_; }
   /// Where all work on tensors is queued.
   Stream& stream() const {
     require_own_process();
@@ -123,6 +125,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::string device_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Backend> host_;
+  int threads_;
   std::string description_;
   bool has_callers_stream_;
   std::unique_ptr<Stream> stream_;

@@ -44,10 +44,6 @@ class WeightStore {
   void forget(std::span<const ConstantPtr> weights);
 
  private:
-  void add_literals(std::span<const ConstantUse> constants, ResidentConstants& resident);
-  std::shared_ptr<Block> weight(const ConstantUse& use);
-  std::shared_ptr<Block> filled(size_t bytes, Use use, const std::function<void(std::byte*)>& write);
-
   std::shared_ptr<Runtime> runtime_;
   std::mutex mutex_;
   std::map<WeightForm, std::shared_ptr<Block>> blocks_;
