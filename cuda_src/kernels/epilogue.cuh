@@ -53,6 +53,8 @@ __device__ __forceinline__ void activate(float (&values)[N], const op::Epilogue&
     case Silu: return transform(values, [](float x) { return x * sigmoid(x); });
     case Sigmoid: return transform(values, [](float x) { return sigmoid(x); });
     case Tanh: return transform(values, [](float x) { return tanhf(x); });
+    case HardSwish: return transform(values, [](float x) { return x * __saturatef(fmaf(x, 1.0F / 6, 0.5F)); });
+    case LeakyRelu: return transform(values, [slope = epilogue.low](float x) { return x < 0 ? slope * x : x; });
   }
 }
 

@@ -18,6 +18,8 @@ inline float activated(float x, op::Activation activation, float low, float high
     case op::Activation::Silu: return x * logistic(x);
     case op::Activation::Sigmoid: return logistic(x);
     case op::Activation::Tanh: return precise::tanh(x);
+    case op::Activation::HardSwish: return x * (x < -3.0f ? 0.0f : (x > 3.0f ? 1.0f : x * (1.0f / 6.0f) + 0.5f));
+    case op::Activation::LeakyRelu: return x < 0.0f ? low * x : x;
   }
   return x;
 }

@@ -29,7 +29,7 @@ enum class Quant : uint8_t { None, HOTGRAPH_METAL_FORMATS(X) };
 
 namespace op {
 
-enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
+enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh, HardSwish, LeakyRelu };
 
 struct Epilogue {
   float scale;

@@ -8,7 +8,7 @@
 
 namespace hotgraph::op {
 
-enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
+enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh, HardSwish, LeakyRelu };
 
 /// y = activation(scale * sum + bias + residual), or with `residual_last`, activation(scale * sum + bias) + residual.
 /// The bias has one value for each column or channel. The residual has the result's shape and strides.
@@ -16,7 +16,7 @@ enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmo
 struct Epilogue {
   float scale = 1;
   Activation activation = Activation::None;
-  float low = 0, high = 0;  ///< For Clamp.
+  float low = 0, high = 0;  ///< Clamp's bounds. LeakyRelu's slope is `low`.
   bool residual_last = false;
 };
 

@@ -16,7 +16,8 @@ std::string_view nth(Enum value, std::initializer_list<std::string_view> names) 
 std::string describe(const op::Epilogue& epilogue) {
   std::string text;
   if (epilogue.scale != 1) text += cat(" scale=", epilogue.scale);
-  text += nth(epilogue.activation, {"", " relu", " clamp", " gelu", " gelu_tanh", " silu", " sigmoid", " tanh"});
+  text += nth(epilogue.activation, {"", " relu", " clamp", " gelu", " gelu_tanh", " silu", " sigmoid", " tanh",
+                                    " hard_swish", " leaky_relu"});
   return text;
 }
 

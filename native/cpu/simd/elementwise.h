@@ -105,6 +105,8 @@ void finish_with(Activate activate, const Output& output, const float* sums, int
     case op::Activation::Silu: return with([](Vec x) { return silu(x); });
     case op::Activation::Sigmoid: return with([](Vec x) { return sigmoid(x); });
     case op::Activation::Tanh: return with([](Vec x) { return tanh(x); });
+    case op::Activation::HardSwish: return with([](Vec x) { return x * at_most(relu(x / 6.0F + 0.5F), splat(1)); });
+    case op::Activation::LeakyRelu: return with([=](Vec x) { return x < 0.0F ? low * x : x; });
   }
 }
 
