@@ -131,6 +131,9 @@ class Backend {
   virtual std::unique_ptr<Buffer> wrap(void* data, size_t bytes);
   /// Whether kernels may be given staging memory, and are as quick on it as on device memory.
   virtual bool has_unified_memory() const { return false; }
+  /// Under unified memory, lets kernels address host memory where it lies, which must outlive their work. Null where
+  /// the device cannot, or where a copy would cost less.
+  virtual std::unique_ptr<Buffer> borrow(void* /*data*/, size_t /*bytes*/) { return nullptr; }
   /// About how much more device memory there is to allocate, where that can be told.
   virtual std::optional<size_t> free_bytes() const { return std::nullopt; }
   virtual Traffic traffic() const { return {}; }

@@ -47,6 +47,9 @@ struct Linear {
 /// The cache is float16, bfloat16 or float32. Its other entries hold any bits, and the order of its elements is the
 /// back end's own. D is a multiple of 8, up to 256. Kernels see q, k and v dense but for the stride between tokens, and
 /// all else dense.
+///
+/// Only the host lowers the position, and only a step after those that wrote the cache raises it. So a kernel that
+/// finds it unchanged may use what it read early of the cache below it.
 struct CachedAttention {
   enum Input : uint8_t { kQueries, kKeys, kValues, kCache, kPosition, kFrequencies, kQueryGain, kKeyGain };
 

@@ -22,9 +22,12 @@ struct Calibrate {};
 /// With one it is a Conv in G groups: x is [B, C, spatial...], the result [B, G * N, spatial...], K runs over the taps
 /// and within each over a group's channels, and the padding holds x_zero.
 ///
+/// A device may accept one more input, uint8 y_zero [], beside a scale, no residual, and no activation but Relu or
+/// Clamp. The floats are then rounded, moved by y_zero and saturated, and the result is uint8.
+///
 /// Kernels see float32 floats, and dense tensors, except that under a window x and the result are channels-last.
 struct IntegerProduct {
-  enum Input : uint8_t { kDataZero = kResidual + 1, kWeightZero, kOffset, kScale };
+  enum Input : uint8_t { kDataZero = kResidual + 1, kWeightZero, kOffset, kScale, kResultZero };
 
   std::optional<Window> window{};
   Epilogue epilogue{};
