@@ -5,6 +5,7 @@ import dataclasses
 import fnmatch
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -45,8 +46,13 @@ def _parser() -> argparse.ArgumentParser:
         help=f"the MiniLM of any length (default: {PUBLISHED_MINILM} on the CPU, an export on CUDA)",
     )
     parser.add_argument("--pytorch", action="store_true", help="on CUDA, also measure compiled PyTorch in this run")
+    parser.add_argument(
+        "--pytorch-limit", type=float, metavar="SECONDS", help="go on without a peer that takes longer to compile"
+    )
     parser.add_argument("--no-vendor-libraries", action="store_true", help="on CUDA, use only hotgraph's own kernels")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--json", nargs="?", const="-", metavar="FILE.json", help="print JSON, or keep it in a file as the rows finish"
+    )
     return parser
 
 
@@ -67,17 +73,27 @@ def _tables(rows: list[Row]) -> list[str]:
     return sections + [f"{row['workload']} FAILED: {row['failed']}" for row in rows if "failed" in row]
 
 
-def _for_each_count(suite: ModuleType, names: list[str], settings: Settings, counts: list[int]) -> list[Row]:
-    return [
+def _for_each_count(suite: ModuleType, names: list[str], settings: Settings, counts: list[int]) -> Iterator[Row]:
+    return (
         {"workload": row["workload"], "threads": threads, **row}
         for threads in counts
         for row in suite.run(names, dataclasses.replace(settings, threads=threads))
-    ]
+    )
+
+
+def _save(file: Path, report: Row) -> None:
+    """A run that is stopped at any moment leaves a whole file."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps(report, indent=2) + "\n")
+    draft.replace(file)
 
 
 def main() -> int:
     parser = _parser()
     arguments = parser.parse_args()
+    if arguments.json not in (None, "-") and not arguments.json.endswith(".json"):  # As in `--json bert-b1`.
+        arguments.workloads, arguments.json = [arguments.json, *arguments.workloads], "-"
     try:
         with hg.DeviceRuntime(arguments.device, threads=min(arguments.threads or [usable_cores()])) as runtime:
             device, description = runtime.device, runtime.description
@@ -98,19 +114,23 @@ def main() -> int:
         minilm=arguments.minilm,
         vendor_libraries=not arguments.no_vendor_libraries,
         pytorch=arguments.pytorch,
+        pytorch_limit_s=arguments.pytorch_limit,
     )
+    option = {"threads": counts} if device == "cpu" else {"vendor_libraries": settings.vendor_libraries}
+    setup = {"device": device, "description": description, **option}
     rows: list[Row] = []
     sections = []
     for suite in suites:
-        if names := [name for name in suite.WORKLOADS if name in chosen]:
-            measured = (
-                _for_each_count(suite, names, settings, counts) if device == "cpu" else suite.run(names, settings)
-            )
-            rows += measured
-            sections += [*_tables(measured), suite.LEGEND]
-    option = {"threads": counts} if device == "cpu" else {"vendor_libraries": settings.vendor_libraries}
-    setup = {"device": device, "description": description, **option}
-    if arguments.json:
+        if not (names := [name for name in suite.WORKLOADS if name in chosen]):
+            continue
+        first = len(rows)
+        for row in _for_each_count(suite, names, settings, counts) if device == "cpu" else suite.run(names, settings):
+            rows.append(row)
+            print(*(f"{column}={_cell(column, value)}" for column, value in row.items()), file=sys.stderr)
+            if arguments.json not in (None, "-"):
+                _save(Path(arguments.json), {**setup, "rows": rows})
+        sections += [*_tables(rows[first:]), suite.LEGEND]
+    if arguments.json == "-":
         print(json.dumps({**setup, "rows": rows}, indent=2))
     else:
         print(table(list(setup.items())), *sections, sep="\n\n")

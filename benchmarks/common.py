@@ -27,6 +27,7 @@ class Settings:
     minilm: Path | None
     vendor_libraries: bool
     pytorch: bool
+    pytorch_limit_s: float | None = None
 
     def runtime(self) -> hg.DeviceRuntime:
         return hg.DeviceRuntime(self.device, threads=self.threads, vendor_libraries=self.vendor_libraries)
@@ -99,6 +100,10 @@ def memory_columns(kind: str, used_bytes: int, file: Path, cache_bytes: int) -> 
 def arena_over_peak(session: hg.GraphSession) -> float:
     plan = session.explain()
     return plan.arena_bytes / plan.peak_live_bytes
+
+
+def uses_cublaslt(plan: hg.Explanation) -> bool:
+    return any("cublaslt" in step.kernel for step in plan.steps)
 
 
 def text_feeds(length: int) -> Feeds:

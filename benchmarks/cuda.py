@@ -1,20 +1,21 @@
 """Graphs on a GPU: float32 files run with precision="f16", with inputs and outputs on the GPU."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import hotgraph as hg
-from benchmarks import exports, with_ops, workers
+from benchmarks import exports, floors, with_ops, workers
 from benchmarks.common import (
     Row,
     Settings,
     arena_over_peak,
-    failure,
     judged,
     median_us,
     new_length_cost,
     relative_error,
+    uses_cublaslt,
 )
 from hotgraph._load import Precision
 
@@ -36,6 +37,8 @@ LEGEND = """\
 bound_us, run_us: median wall time of bound.run() and of session.run(), each with its wait.
 recorded_us: compiled PyTorch 2.11 in a CUDA graph, as recorded on one H100 80GB HBM3, and not measured in this run.
 pytorch_us: the same, measured in this run (--pytorch). A ratio is PyTorch's time over bound_us; higher is better.
+own_*: bound_us and its ratios without cuBLASLt. A plan that has no step of cuBLASLt's is timed only once.
+floor_share: floor_us over bound_us. The floor is that of an H100 in float16, as in benchmarks/floors.py.
 error: relative L2 against PyTorch in float32.
 -ops: written with hotgraph.ops, as in examples/. -fp8: with precision="fp8", while PyTorch's time stays that of f16."""
 
@@ -59,51 +62,97 @@ FORMS = {
 WORKLOADS = list(FORMS)
 
 
-def _prepare(name: str, export: exports.Export, settings: Settings) -> workers.Measure:
-    runtime = settings.runtime()
+class _Loaded:
+    """One form, bound to its inputs on a runtime of its own."""
+
+    def __init__(self, form: Form, export: exports.Export, settings: Settings) -> None:
+        self.export, self.runtime = export, settings.runtime()
+        if form.with_ops:
+            self.session = with_ops.compiled(form.export, self.runtime, form.precision)
+        else:
+            self.session = hg.load(export.model, device=self.runtime, precision=form.precision)
+        self.feeds = {key: self.runtime.tensor(array) for key, array in export.feeds().items()}
+        self.bound = self.session.bind(self.feeds)
+        self.bound.run()
+        self.runtime.synchronize()
+
+    def bound_us(self) -> float:
+        return median_us(self.bound.run, self.runtime.synchronize)
+
+    def run_us(self) -> float:
+        return median_us(lambda: self.session.run(self.feeds), self.runtime.synchronize)
+
+    def error(self) -> float:
+        (result,) = self.bound.outputs.values()
+        return relative_error(result.numpy(), self.export.reference())
+
+
+def _prepare_form(name: str, export: exports.Export, settings: Settings) -> Callable[[], Row]:
     if name == NEW_LENGTH:
-        minilm = hg.load(settings.minilm or export.model, device=runtime, precision="f16")
-        return lambda: [new_length_cost(minilm)]
+        minilm = hg.load(settings.minilm or export.model, device=settings.runtime(), precision="f16")
+        return lambda: new_length_cost(minilm)
 
     form = FORMS[name]
-    if form.with_ops:
-        session = with_ops.compiled(form.export, runtime, form.precision)
-    else:
-        session = hg.load(export.model, device=runtime, precision=form.precision)
-    feeds = {key: runtime.tensor(array) for key, array in export.feeds().items()}
-    bound = session.bind(feeds)
-    runtime.synchronize()
-    time_pytorch = None
-    if settings.pytorch:
-        from benchmarks import pytorch_peer
+    usual = _Loaded(form, export, settings)
+    plan = usual.session.explain()
+    own = _Loaded(form, export, replace(settings, vendor_libraries=False)) if uses_cublaslt(plan) else None
 
-        time_pytorch = pytorch_peer.prepare(form.export, runtime.device, settings.cache / "cudnn.lock")
-
-    def measure() -> list[Row]:
-        bound_us = median_us(bound.run, runtime.synchronize)
-        row: Row = {"workload": name, "bound_us": bound_us}
-        row["run_us"] = median_us(lambda: session.run(feeds), runtime.synchronize)
-        recorded_us = RECORDED_PYTORCH_US[form.export]
-        row |= {"recorded_us": recorded_us, "recorded_ratio": recorded_us / bound_us}
-        if time_pytorch:
-            pytorch_us = time_pytorch()
-            row |= {"pytorch_us": pytorch_us, "pytorch_ratio": pytorch_us / bound_us}
-        (result,) = bound.outputs.values()
-        row["error"] = relative_error(result.numpy(), export.reference())
-        row |= {"steps": len(session.explain().steps), "arena_over_peak": arena_over_peak(session)}
-        return [judged(row, ERROR_LIMITS[form.precision])]
+    def measure() -> Row:
+        row: Row = {"bound_us": usual.bound_us(), "run_us": usual.run_us()}
+        row["own_us"] = own.bound_us() if own else row["bound_us"]
+        row["error"] = max(loaded.error() for loaded in (usual, own) if loaded)
+        row |= {"steps": len(plan.steps), "arena_over_peak": arena_over_peak(usual.session)}
+        return judged(row, ERROR_LIMITS[form.precision])
 
     return measure
 
 
-def run(names: Sequence[str], settings: Settings) -> list[Row]:
-    found = exports.find_all({FORMS[name].export for name in names}, settings.cache)
-    rows = []
-    jobs: dict[tuple[str, ...], workers.Prepare] = {}
+def _prepare(export: str, names: Sequence[str], settings: Settings) -> workers.Measures:
+    """For the forms of one export."""
+    with ThreadPoolExecutor() as pool:
+        found = pool.submit(exports.find, export, settings.cache)
+        if any(FORMS[name].with_ops for name in names):
+            with_ops.weights_of(export)
+    return {name: _prepare_form(name, found.result(), settings) for name in names}
+
+
+def _prepare_pytorch(export: str, settings: Settings) -> workers.Measures:
+    from benchmarks import pytorch_peer
+
+    settings.cache.mkdir(parents=True, exist_ok=True)
+    time_us = pytorch_peer.prepare(export, settings.device, settings.cache / "cudnn.lock")
+    return {export: lambda: {"pytorch_us": time_us()}}
+
+
+def _compared(row: Row, export: str, pytorch: Row) -> Row:
+    """A failure of PyTorch's leaves our own figures standing."""
+    if "bound_us" not in row:
+        return row
+    added: Row = {}
+    for peer, peer_us in ("recorded", RECORDED_PYTORCH_US[export]), ("pytorch", pytorch.get("pytorch_us")):
+        if peer_us:
+            added[f"{peer}_us"] = peer_us
+            added |= {f"{peer}_ratio": peer_us / row["bound_us"], f"own_{peer}_ratio": peer_us / row["own_us"]}
+    added |= {"floor_us": floors.graph_us(export), "floor_share": floors.graph_us(export) / row["bound_us"]}
+    if "failed" in pytorch and "failed" not in row:
+        added["failed"] = f"PyTorch: {pytorch['failed']}"
+    return row | added
+
+
+def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
+    groups: dict[str, list[str]] = {}
     for name in names:
-        export = found[FORMS[name].export]
-        if isinstance(export, BaseException):
-            rows.append(failure(name, export))
-        else:
-            jobs[name,] = functools.partial(_prepare, name, export, settings)
-    return rows + workers.run(jobs)
+        groups.setdefault(FORMS[name].export, []).append(name)
+    jobs = {export: functools.partial(_prepare, export, group, settings) for export, group in groups.items()}
+    compiled = [export for export in groups if settings.pytorch and export in RECORDED_PYTORCH_US]
+    peer_jobs = {export: functools.partial(_prepare_pytorch, export, settings) for export in compiled}
+
+    with workers.started(jobs) as ours, workers.started(peer_jobs) as peers:
+        for export, worker in ours.items():
+            worker.await_ready(export)
+        for export, worker in peers.items():
+            worker.await_ready(f"PyTorch's {export}", settings.pytorch_limit_s)
+        for export, group in groups.items():
+            pytorch = peers[export].measure(export) if export in peers else {}
+            for name in group:
+                yield _compared(ours[export].measure(name), export, pytorch)

@@ -2,14 +2,12 @@
 
 import functools
 import statistics
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import hotgraph as hg
-from benchmarks import random_llama, workers
-from benchmarks.common import Row, Settings, attempt, failure, judged, memory_columns, relative_error
+from benchmarks import floors, random_llama, workers
+from benchmarks.common import Row, Settings, judged, memory_columns, relative_error, uses_cublaslt
 from hotgraph._llm import speed
 
 PROMPT, REPLY, REPETITIONS = 512, 128, 5
@@ -27,7 +25,20 @@ class Workload:
 
     @property
     def name(self) -> str:
-        return f"{self.shape}-{self.recipe.lower()}-{self.phase}{f'-{self.depth}' if self.depth else ''}"
+        return f"{self.file}-{self.phase}{f'-{self.depth}' if self.depth else ''}"
+
+    @property
+    def file(self) -> str:
+        return f"{self.shape}-{self.recipe.lower()}"
+
+    def floor(self) -> float:
+        if self.phase == "decode":
+            return floors.decode_rate(self.shape, self.recipe, self.depth)
+        return floors.prefill_rate(self.shape, self.recipe, PROMPT)
+
+    def rate(self, model: hg.LanguageModel) -> float:
+        rates, tokens = (speed.decode_rates, REPLY) if self.phase == "decode" else (speed.prefill_rates, PROMPT)
+        return statistics.median(rates(model, tokens, depth=self.depth, repetitions=REPETITIONS))
 
 
 _WORKLOADS = [
@@ -46,48 +57,57 @@ ERROR_LIMIT = 0.2
 LEGEND = f"""\
 hotgraph_tps: median tokens a second, in a prompt of {PROMPT} or in {REPLY} greedy tokens from the Python iterator.
 recorded_tps: llama.cpp without sampling, as recorded on one H100 80GB HBM3, and not measured in this run.
+own_*: without cuBLASLt. Decoding whose plan has no step of cuBLASLt's is timed only once.
+floor_share: hotgraph_tps over floor_tps, the most that an H100 could give, as in benchmarks/floors.py.
 error: relative L2 between the logits of decoding and of prefill, which take different kernels.
 device_mb: weights, KV cache, arena and cached blocks. bound_mb: the file and the KV cache, plus 15% and 300 MB."""
 
 
-def _prepare(workloads: Sequence[Workload], file: Path, settings: Settings) -> workers.Measure:
-    """The workloads have the same file and depth."""
-    runtime = settings.runtime()
-    model = hg.LanguageModel(file, device=runtime, context=max(4096, workloads[0].depth + 2 * REPLY))
-    cache_bytes = random_llama.SHAPES[workloads[0].shape].cache_bytes(model.context)
+def _error(model: hg.LanguageModel) -> float:
+    ids = list(range(1000, 1064))
+    return relative_error(model._logits(ids, 1), model.logits(ids))
 
-    def measure(workload: Workload) -> Row:
-        rates, tokens = (speed.decode_rates, REPLY) if workload.phase == "decode" else (speed.prefill_rates, PROMPT)
-        rate = statistics.median(rates(model, tokens, depth=workload.depth, repetitions=REPETITIONS))
-        stats = runtime.stats()
+
+def _prepare(workloads: Sequence[Workload], settings: Settings) -> workers.Measures:
+    """For the workloads of one file."""
+    file = random_llama.find(workloads[0].shape, workloads[0].recipe, settings.cache)
+
+    @functools.cache
+    def loaded(depth: int, vendor_libraries: bool) -> hg.LanguageModel:
+        runtime = replace(settings, vendor_libraries=vendor_libraries).runtime()
+        return hg.LanguageModel(file, device=runtime, context=max(4096, depth + 2 * REPLY))
+
+    def measure(workload: Workload, usual: hg.LanguageModel, own: hg.LanguageModel) -> Row:
+        rate = workload.rate(usual)
+        stats = usual.runtime.stats()
         held = sum(stats[f"{kind}_bytes"] for kind in ("weight", "arena", "tensor", "cached"))
+        own_rate = rate if own is usual else workload.rate(own)
         row = {"hotgraph_tps": rate, "recorded_tps": workload.recorded, "recorded_ratio": rate / workload.recorded}
-        row["steps"] = len(model.explain(1 if workload.phase == "decode" else PROMPT).steps)
-        return row | memory_columns("device", held, file, cache_bytes)
+        row |= {"own_tps": own_rate, "own_recorded_ratio": own_rate / workload.recorded}
+        row |= {"floor_tps": workload.floor(), "floor_share": rate / workload.floor()}
+        row["steps"] = len(usual.explain(1 if workload.phase == "decode" else PROMPT).steps)
+        row |= memory_columns("device", held, file, random_llama.SHAPES[workload.shape].cache_bytes(usual.context))
+        return judged(row | {"error": max(map(_error, {usual, own}))}, ERROR_LIMIT)
 
-    def measure_all() -> list[Row]:
-        rows = [attempt(workload.name, functools.partial(measure, workload)) for workload in workloads]
-        ids = list(range(1000, 1064))
-        error = relative_error(model._logits(ids, 1), model.logits(ids))
-        return [row if "failed" in row else judged(row | {"error": error}, ERROR_LIMIT) for row in rows]
+    measures = {}
+    for workload in workloads:
+        usual = loaded(workload.depth, settings.vendor_libraries)
+        # A step of prefill is several products, and names only the first.
+        may_differ = workload.phase == "prefill" or uses_cublaslt(usual.explain(1))
+        own = loaded(workload.depth, False) if may_differ else usual
+        measures[workload.name] = functools.partial(measure, workload, usual, own)
+    return measures
 
-    return measure_all
 
-
-def run(names: Sequence[str], settings: Settings) -> list[Row]:
-    groups: dict[tuple[str, str, int], list[Workload]] = {}
-    for workload in _WORKLOADS:
-        if workload.name in names:
-            groups.setdefault((workload.shape, workload.recipe, workload.depth), []).append(workload)
-    with ThreadPoolExecutor() as pool:
-        files = {key: pool.submit(random_llama.find, *key, settings.cache) for key in {key[:2] for key in groups}}
-
-    rows = []
-    jobs: dict[tuple[str, ...], workers.Prepare] = {}
-    for key, group in groups.items():
-        file, group_names = files[key[:2]], tuple(workload.name for workload in group)
-        if error := file.exception():
-            rows += [failure(name, error) for name in group_names]
-        else:
-            jobs[group_names] = functools.partial(_prepare, group, file.result(), settings)
-    return sorted(rows + workers.run(jobs), key=lambda row: WORKLOADS.index(row["workload"]))
+def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
+    chosen = [workload for workload in _WORKLOADS if workload.name in names]
+    groups: dict[str, list[Workload]] = {}
+    for workload in chosen:
+        groups.setdefault(workload.file, []).append(workload)
+    with workers.started(
+        {file: functools.partial(_prepare, group, settings) for file, group in groups.items()}
+    ) as ours:
+        for file, worker in ours.items():
+            worker.await_ready(file)
+        for workload in chosen:
+            yield ours[workload.file].measure(workload.name)

@@ -6,8 +6,6 @@ usage: python -m benchmarks.exports NAME FOLDER
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.common import Feeds, text_feeds, usable_cores
+from benchmarks.common import Feeds, text_feeds
 
 ANY_LENGTH_MINILM = "minilm-any-length"
 
@@ -71,13 +69,6 @@ def find(name: str, cache: Path) -> Export:
                 raise RuntimeError(f"the export failed:\n{done.stderr[-2000:]}")
             draft.rename(export.folder)
     return export
-
-
-def find_all(names: Iterable[str], cache: Path) -> dict[str, Export | BaseException]:
-    """Exports side by side. A failure takes the place of its export."""
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        futures = {name: pool.submit(find, name, cache) for name in names}
-    return {name: future.exception() or future.result() for name, future in futures.items()}
 
 
 if __name__ == "__main__":

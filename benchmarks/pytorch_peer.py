@@ -21,10 +21,13 @@ def prepare(name: str, device: str, lock_file: Path) -> Callable[[], float]:
     module = module.cuda().half().to(memory_format=torch.channels_last)
     arguments = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in inputs]
     arguments = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in arguments]
-    with open(lock_file, "w") as lock:  # cuDNN picks its algorithms by timing them, so workloads take turns.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        module(*arguments)
-        torch.cuda.synchronize()
+    if convolutions := [layer for layer in module.modules() if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d)]:
+        first = convolutions[0]
+        first(first.weight.new_zeros(1, first.in_channels, *first.kernel_size))  # Loads cuDNN before the turn.
+        with open(lock_file, "w") as lock:  # cuDNN picks its algorithms by timing them, so workloads take turns.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            module(*arguments)
+            torch.cuda.synchronize()
     compiled = torch.compile(module)
     compiled(*arguments)
     torch.cuda.synchronize()

@@ -29,6 +29,11 @@ class Shape:
         """Of keys and values in float16."""
         return self.layers * 2 * KV_HEADS * (self.width // HEADS) * context * 2
 
+    def prefill_flops(self, tokens: int) -> int:
+        """Of the layers' products, of causal attention, and of the last token's logits."""
+        weights = self.width * (2 * self.width + 2 * KV_HEADS * (self.width // HEADS) + 3 * self.ffn)
+        return 2 * (self.layers * tokens * (weights + self.width * tokens) + VOCABULARY * self.width)
+
 
 SHAPES = {"1b": Shape(16, 2048, 8192, tied=True), "8b": Shape(32, 4096, 14336, tied=False)}
 

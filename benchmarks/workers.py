@@ -1,55 +1,89 @@
 """Measures that each have a process of their own, because a CUDA fault spoils its whole process.
 
-They all load side by side, and are then timed one at a time.
+They all prepare side by side, and are then timed one at a time. None ends before all are done, since a process that
+gives up its GPU would disturb the one that is being timed.
 """
 
+import contextlib
 import multiprocessing
-from collections.abc import Callable, Mapping, Sequence
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 
-from benchmarks.common import Row, failure
+from benchmarks.common import Row, attempt, failure
 
-Measure = Callable[[], list[Row]]
-Prepare = Callable[[], Measure]
-
-
-def _work(names: Sequence[str], prepare: Prepare, parent: Connection) -> None:
-    """Sends no rows when it is ready to be timed, waits for its turn, and sends its rows."""
-    try:
-        measure = prepare()
-        parent.send([])
-        parent.recv()
-        parent.send(measure())
-    except Exception as error:
-        parent.send([failure(name, error) for name in names])
+Measures = Mapping[str, Callable[[], Row]]
+Prepare = Callable[[], Measures]
 
 
-class _Worker:
-    def __init__(self, names: Sequence[str], prepare: Prepare) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.names = names
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_work, args=(names, prepare, theirs))
-        self.process.start()
-        theirs.close()
-
-    def receive(self) -> list[Row]:
+def _work(prepare: Prepare, parent: Connection) -> None:
+    """Says whether it is ready, and then answers each workload's name with its row."""
+    with contextlib.suppress(EOFError, ConnectionError):
         try:
-            rows: list[Row] = self.pipe.recv()
-        except EOFError:
-            self.process.join()
-            return [failure(name, f"its process ended with status {self.process.exitcode}") for name in self.names]
-        return rows
-
-    def take_turn(self) -> list[Row]:
-        self.pipe.send(None)
-        rows = self.receive()
-        self.process.join()
-        return rows
+            measures = prepare()
+        except Exception as error:
+            traceback.print_exc()
+            parent.send(f"{type(error).__name__}: {error}")
+            return
+        parent.send(None)
+        while True:
+            name = parent.recv()
+            parent.send(attempt(name, measures[name]))
 
 
-def run(jobs: Mapping[tuple[str, ...], Prepare]) -> list[Row]:
-    """Each job is keyed by the names of the rows that it gives, and must be fit to pickle."""
-    workers = [_Worker(names, prepare) for names, prepare in jobs.items()]
-    failures = [worker.receive() for worker in workers]
-    return [row for worker, failed in zip(workers, failures, strict=True) for row in failed or worker.take_turn()]
+class Worker:
+    def __init__(self, prepare: Prepare) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_work, args=(prepare, theirs))
+        self._process.start()
+        theirs.close()
+        self._start = time.monotonic()
+        self._failure: str | None = None
+
+    def _death(self) -> str:
+        self._process.join()
+        return f"its process ended with status {self._process.exitcode}"
+
+    def await_ready(self, label: str, limit_s: float | None = None) -> None:
+        """Gives the worker up once it has taken `limit_s` from its start."""
+        if self._pipe.poll(None if limit_s is None else max(0, self._start + limit_s - time.monotonic())):
+            try:
+                self._failure = self._pipe.recv()
+            except (EOFError, ConnectionError):
+                self._failure = self._death()
+        else:
+            self._process.kill()
+            self._failure = f"it was not ready within {limit_s} s"
+        print(f"{label}: {self._failure or 'ready'}, by {time.monotonic() - self._start:.0f} s", file=sys.stderr)
+
+    def measure(self, name: str) -> Row:
+        if self._failure is None:
+            try:
+                self._pipe.send(name)
+                row: Row = self._pipe.recv()
+                return row
+            except (EOFError, ConnectionError):
+                self._failure = self._death()
+        return failure(name, self._failure)
+
+    def dismiss(self) -> None:
+        self._pipe.close()
+
+    def join(self) -> None:
+        self._process.join()
+
+
+@contextlib.contextmanager
+def started(jobs: Mapping[str, Prepare]) -> Iterator[dict[str, Worker]]:
+    """Each job must be fit to pickle."""
+    workers = {key: Worker(prepare) for key, prepare in jobs.items()}
+    try:
+        yield workers
+    finally:
+        for worker in workers.values():
+            worker.dismiss()
+        for worker in workers.values():
+            worker.join()
