@@ -9,6 +9,7 @@ from manual import pages
 from manual.blocks import PAGES, ROOT, blocks_of, first_missing_piece
 from manual.runner import LANGUAGES
 from support import run_python
+from tools import speed_chart
 
 BUILD_TOOLS = {"cd", "c++", "cc", "cmake", "compute-sanitizer", "export", "make", "pip", "pkg-config"}
 
@@ -64,6 +65,12 @@ def test_links_lead_somewhere(page):
 def test_the_api_reference_is_current():
     done = run_python(ROOT / "tools" / "api_reference.py", "--check")
     assert done.returncode == 0, done.stderr
+
+
+def test_the_chart_is_current():
+    page = speed_chart.PAGE.read_text(encoding="utf-8")
+    assert [group.peer for group in speed_chart.groups(page)] == ["PyTorch", "llama.cpp"]
+    assert speed_chart.CHART.read_text(encoding="utf-8") == speed_chart.chart(page), "run python tools/speed_chart.py"
 
 
 @pytest.mark.parametrize(
