@@ -7,8 +7,6 @@
 
 namespace hotgraph::metal {
 
-static_assert(static_cast<int>(RegionKind::Max) == static_cast<int>(op::RegionPool::Kind::Max));
-
 Selection select_region_pool(const Context& context, const Problem& problem) {
   const auto& pool = std::get<op::RegionPool>(problem.op);
   const Shape& in = problem.inputs[0].shape;
@@ -20,7 +18,7 @@ Selection select_region_pool(const Context& context, const Problem& problem) {
                         .image_width = in[3],
                         .samples = pool.samples,
                         .scale = pool.scale,
-                        .kind = static_cast<RegionKind>(pool.kind),
+                        .kind = pool.kind,
                         .half_pixel = pool.half_pixel};
   const Pipeline& pipeline = context.pipeline("kernels/regions", "pool_regions");
   return accept("region pool", [&pipeline, args, images = in[0]](Encoder& encoder, const Arguments& arguments) {

@@ -1,11 +1,8 @@
 #pragma once
 
-#include "common/args.h"
+#include "math/ir_args.h"
 
 namespace hotgraph {
-
-/// As op::RegionPool::Kind.
-enum class RegionKind : uint8_t { Average, LargestTerm, Max };
 
 struct RegionArgs {
   Extent channels, columns, rows;

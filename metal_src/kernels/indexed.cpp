@@ -8,8 +8,6 @@
 
 namespace hotgraph::metal {
 
-static_assert(static_cast<int>(ScatterKind::Min) == static_cast<int>(op::Scatter::Kind::Min));
-
 Selection select_gather(const Context& context, const Problem& problem) {
   const auto& gather = std::get<op::Gather>(problem.op);
   const Operand &data = problem.inputs[0], &indices = problem.inputs[1];
@@ -32,12 +30,9 @@ Selection select_scatter(const Context& context, const Problem& problem) {
   const Operand &data = problem.inputs[0], &updates = problem.inputs[2];
   if (data.dtype != problem.result.dtype) return refuse("scatter needs its data and its result in one type");
   const AxisGeometry axis = axis_geometry(data.shape, scatter.axis);
-  const ScatterArgs args{extent_of(axis.inner),
-                         axis.outer * axis.inner,
-                         updates.shape[scatter.axis],
-                         updates.dtype,
-                         data.dtype,
-                         static_cast<ScatterKind>(scatter.kind)};
+  const ScatterArgs args{
+      extent_of(axis.inner), axis.outer * axis.inner, updates.shape[scatter.axis], updates.dtype, data.dtype,
+      scatter.kind};
   const bool together = args.updates_per_line >= kSimdWidth && args.lines < kManyLines;
   const Pipeline& pipeline = context.pipeline(
       "kernels/scatter", together ? "scatter_by_simdgroup" : "scatter_by_thread", number_defines(data.dtype));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/args.h"
+#include "math/ir_args.h"
 
 namespace hotgraph {
 
@@ -10,9 +10,6 @@ struct GatherArgs {
   int64_t units;
   bool elementwise;
 };
-
-/// As op::Scatter::Kind.
-enum class ScatterKind : uint8_t { Replace, Add, Mul, Max, Min };
 
 /// A line runs along the axis.
 struct ScatterArgs {

@@ -10,8 +10,6 @@ namespace {
 
 using op::Recurrence;
 
-static_assert(static_cast<int>(SquashKind::Softplus) == static_cast<int>(op::Squash::Kind::Softplus));
-
 /// One core reads this many weights in about the time that the dispatches of a step take.
 constexpr int64_t kMostWeightsForOneGroup = 1 << 18;
 /// Keeps a dispatch far below the watchdog's limit.
@@ -36,7 +34,7 @@ RecurrenceArgs args_for(const Problem& problem) {
                       .has_peepholes = has(Recurrence::kPeepholes),
                       .has_lengths = has(Recurrence::kLengths)};
   std::ranges::transform(layer.functions, std::begin(args.functions), [](const op::Squash& function) {
-    return SquashArgs{static_cast<SquashKind>(function.kind), function.alpha, function.beta};
+    return SquashArgs{function.kind, function.alpha, function.beta};
   });
   return args;
 }

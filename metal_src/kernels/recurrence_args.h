@@ -1,23 +1,8 @@
 #pragma once
 
-#include "common/args.h"
+#include "math/ir_args.h"
 
 namespace hotgraph {
-
-/// As op::Squash::Kind.
-enum class SquashKind : uint8_t {
-  Sigmoid,
-  Tanh,
-  Relu,
-  Affine,
-  LeakyRelu,
-  ThresholdedRelu,
-  ScaledTanh,
-  HardSigmoid,
-  Elu,
-  Softsign,
-  Softplus
-};
 
 struct SquashArgs {
   SquashKind kind;

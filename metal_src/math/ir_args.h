@@ -19,17 +19,42 @@
   X(IQ4_NL, 32, 18)               \
   X(IQ4_XS, 256, 136)
 
+// Gives kernels an enum of the host's, whose header MSL cannot include. On the host it is an alias, and does not
+// compile unless these are the host's enumerators, in their order.
 #ifdef __METAL_VERSION__
+#define HOTGRAPH_HOST_ENUM(Name, Host, ...) enum class Name : uint8_t { __VA_ARGS__ }
+#else
+#include "ir/ops.h"
+#define HOTGRAPH_HOST_ENUM(Name, Host, ...)                         \
+  using Name = Host;                                                \
+  static_assert([] {                                                \
+    using enum Host;                                                \
+    int position = 0;                                               \
+    for (const auto enumerator : {__VA_ARGS__}) {                   \
+      if (static_cast<int>(enumerator) != position++) return false; \
+    }                                                               \
+    return true;                                                    \
+  }())
+#endif
 
 namespace hotgraph {
+
+namespace op {
+HOTGRAPH_HOST_ENUM(Activation, op::Activation, None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh, HardSwish,
+                   LeakyRelu);
+}  // namespace op
+HOTGRAPH_HOST_ENUM(RegionKind, op::RegionPool::Kind, Average, LargestTerm, Max);
+HOTGRAPH_HOST_ENUM(ScatterKind, op::Scatter::Kind, Replace, Add, Mul, Max, Min);
+HOTGRAPH_HOST_ENUM(SquashKind, op::Squash::Kind, Sigmoid, Tanh, Relu, Affine, LeakyRelu, ThresholdedRelu, ScaledTanh,
+                   HardSigmoid, Elu, Softsign, Softplus);
+
+#ifdef __METAL_VERSION__
 
 #define X(name, elements, bytes) name,
 enum class Quant : uint8_t { None, HOTGRAPH_METAL_FORMATS(X) };
 #undef X
 
 namespace op {
-
-enum class Activation : uint8_t { None, Relu, Clamp, Gelu, GeluTanh, Silu, Sigmoid, Tanh, HardSwish, LeakyRelu };
 
 struct Epilogue {
   float scale;
@@ -47,13 +72,10 @@ struct SampleSettings {
 };
 
 }  // namespace op
-}  // namespace hotgraph
-
-#else
-
-#include "ir/ops.h"
 
 #endif
 
-static_assert(sizeof(hotgraph::op::Epilogue) == 20 && sizeof(hotgraph::op::SampleSettings) == 32,
+static_assert(sizeof(op::Epilogue) == 20 && sizeof(op::SampleSettings) == 32,
               "the host and the kernels must agree on these");
+
+}  // namespace hotgraph
