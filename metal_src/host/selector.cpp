@@ -62,8 +62,8 @@ Selection Selector::select(const Problem& problem) {
     if (kernels.size() == wanted || !candidate.handles(problem.op)) continue;
     Selection selection = candidate.select(queue_->context(), problem);
     if (selection.kernel) {
-      static_cast<MetalKernel&>(*selection.kernel).estimated_seconds =
-          effort.flops / kFlopsPerSecond + effort.bytes / kBytesPerSecond;
+      auto& kernel = static_cast<MetalKernel&>(*selection.kernel);
+      kernel.estimated_seconds = kernel.slowness * effort.flops / kFlopsPerSecond + effort.bytes / kBytesPerSecond;
       kernels.push_back(std::move(selection.kernel));
     } else {
       refusals.push_back(std::move(selection.refusal));

@@ -61,7 +61,8 @@ struct MatMulArgs {
 };
 
 struct IntegerMatMulArgs {
-  int64_t items, depth;
+  int64_t first, end;  ///< The sums of this dispatch.
+  int64_t depth;
   Extent columns, rows;
 };
 
@@ -80,7 +81,7 @@ struct ConvArgs {
 
 /// An item is `columns` of one group of one pixel.
 struct DirectArgs {
-  int64_t items;
+  int64_t first, end;  ///< The items of this dispatch.
   Extent columns, groups;
 };
 
@@ -88,6 +89,7 @@ struct PatchArgs {
   FastDivisor tiles_across, tiles_down;
   FastDivisor width, pixels;  ///< Of the patch.
   uint32_t planes;            ///< The fours of channels that threadgroup memory holds.
+  uint32_t first_tile;        ///< Of this dispatch.
 };
 
 struct ArrangeArgs {

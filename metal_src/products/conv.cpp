@@ -7,6 +7,7 @@
 #include "device/backend.h"
 #include "device/packing.h"
 #include "products/select.h"
+#include "products/untiled.h"
 #include "products/window.h"
 
 namespace hotgraph::metal {
@@ -61,14 +62,13 @@ class Convolution {
     return selection;
   }
 
-  /// For a kernel of one dispatch, whose first buffer is `cut`.
-  template <class Cut>
-  Selection accepted(const Context& context, std::string_view kind, const Pipeline& pipeline, const Grid& grid,
-                     const Cut& cut) const {
+  /// For dispatches that need no scratch memory, and supply only their first buffer.
+  template <class Dispatches>
+  Selection accepted_as(const Context& context, std::string_view kind, const Dispatches& dispatches) const {
     return accepted(context, cat(kind, " conv ", dtype()),
-                    [&pipeline, grid, cut, output = output(), args = args()](Encoder& encoder, const ConvPlaces& at) {
-                      encoder.dispatch(pipeline, grid, cut, output, at.output.result, at.output.bias,
-                                       at.output.residual, args, at.x, at.filters);
+                    [dispatches, output = output(), args = args()](Encoder& encoder, const ConvPlaces& at) {
+                      dispatches.encode(encoder, output, at.output.result, at.output.bias, at.output.residual, args,
+                                        at.x, at.filters);
                     });
   }
 
@@ -89,9 +89,9 @@ Selection select_untiled(const Context& context, const Problem& problem, bool de
   const Convolution convolution(problem, depthwise);
   if (!convolution.product.fits()) return refuse(kTooLarge);
   const std::string_view kind = depthwise ? "depthwise" : "direct";
-  const Pipeline& pipeline = context.pipeline("products/conv", cat("conv_", kind));
-  const DirectArgs direct = convolution.product.direct_args(depthwise ? 4 : 1);
-  return convolution.accepted(context, kind, pipeline, flat_grid(pipeline, direct.items), direct);
+  const UntiledProduct product(context.pipeline("products/conv", cat("conv_", kind)),
+                               convolution.product.direct_args(depthwise ? 4 : 1), convolution.product.sizes);
+  return untiled(convolution.accepted_as(context, kind, product));
 }
 
 /// Half of threadgroup memory, so that a core can hold several threadgroups.
@@ -100,6 +100,23 @@ constexpr int64_t kMostPatchFours = 1024;
 /// The part of the image that a threadgroup of conv_patches.metal reads.
 struct Patch {
   int64_t width, pixels;
+};
+
+/// The dispatches of conv_patches.metal. The grid has all the tiles along its first axis.
+struct PatchProduct {
+  const Pipeline* pipeline;
+  Grid grid;
+  PatchArgs args;
+  int64_t tiles_per_dispatch;
+
+  template <class... Parts>
+  void encode(Encoder& encoder, const Parts&... parts) const {
+    Grid piece = grid;
+    for (PatchArgs cut = args; cut.first_tile < grid.groups.x; cut.first_tile += narrow(piece.groups.x)) {
+      piece.groups.x = std::min(tiles_per_dispatch, grid.groups.x - cut.first_tile);
+      encoder.dispatch(*pipeline, piece, cut, parts...);
+    }
+  }
 };
 
 std::optional<Patch> patch_for(const Convolution& convolution) {
@@ -152,9 +169,10 @@ Selection select_patch_conv(const Context& context, const Problem& problem) {
   const Grid grid{{g.batch * down * across, ceil_div(lanes, threads)},
                   threads,
                   static_cast<size_t>(planes * patch->pixels) * 4 * sizeof(float)};
-  const PatchArgs patches{FastDivisor(across), FastDivisor(down), FastDivisor(patch->width), FastDivisor(patch->pixels),
-                          narrow(planes)};
-  return convolution.accepted(context, "patch", pipeline, grid, patches);
+  const PatchArgs patches{FastDivisor(across),        FastDivisor(down), FastDivisor(patch->width),
+                          FastDivisor(patch->pixels), narrow(planes),    0};
+  const int64_t tiles_per_dispatch = units_per_dispatch(grid.groups.x, convolution.product.sizes.operations());
+  return convolution.accepted_as(context, "patch", PatchProduct{&pipeline, grid, patches, tiles_per_dispatch});
 }
 
 Selection select_direct_conv(const Context& context, const Problem& problem) {

@@ -11,7 +11,7 @@
 /// A thread makes four channels of one pixel, from weights that lie as [taps][channels].
 kernel void conv_depthwise(DIRECT_PARAMETERS) {
   const Floats image = {x, args.dtype}, weights = {w, args.dtype};
-  for (long item = first; item < direct.items; item += threads) {
+  for (long item = direct.first + first; item < direct.end; item += threads) {
     const DirectItem at = direct_item(direct, item);
     const uint channel = 4 * at.column, count = output_args.columns - channel;
     const WindowRow<Floats> row = window_row(image, args.window, channel, at.pixel);
@@ -28,7 +28,7 @@ kernel void conv_depthwise(DIRECT_PARAMETERS) {
 /// A thread makes one element.
 kernel void conv_direct(DIRECT_PARAMETERS) {
   const Floats image = {x, args.dtype}, filters = {w, args.dtype};
-  for (long item = first; item < direct.items; item += threads) {
+  for (long item = direct.first + first; item < direct.end; item += threads) {
     const DirectItem at = direct_item(direct, item);
     const float sum = window_dot<float>(window_row(image, args.window, at.group * args.window.channels.value, at.pixel),
                                         filters, (at.group * output_args.columns + at.column) * args.filter_stride);

@@ -33,7 +33,7 @@ kernel void conv_patches(constant PatchArgs& patches [[buffer(0)]], OUTPUT_PARAM
   constant WindowArgs& window = args.window;
   const Floats image = {x, args.dtype}, weights = {w, args.dtype};
   const uint channels = window.channels.value, height = window.out[1].value, width = window.out[2].value;
-  uint batch = group.x;
+  uint batch = patches.first_tile + group.x;
   const uint left = peel(batch, patches.tiles_across) * kPatchWidth;
   const uint top = peel(batch, patches.tiles_down) * kPatchHeight;
   const uint line = index % kSimdWidth / kPatchWidth, column = index % kPatchWidth;

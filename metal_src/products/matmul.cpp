@@ -5,6 +5,7 @@
 #include "device/packing.h"
 #include "products/product.h"
 #include "products/select.h"
+#include "products/untiled.h"
 
 namespace hotgraph::metal {
 namespace {
@@ -41,14 +42,13 @@ bool lies_across(const FactorArgs& factor) { return std::abs(factor.row_stride) 
 Selection select_integer_matmul(const Context& context, const Problem& problem) {
   if (is_float(problem.result.dtype)) return refuse("not integers");
   const Factors factors(problem);
-  const Pipeline& pipeline = context.pipeline("products/matmul", "matmul_integers");
-  const IntegerMatMulArgs sizes{problem.result.count(), factors.sizes.depth, extent_of(factors.sizes.columns),
-                                extent_of(factors.sizes.rows)};
-  return factors.accepted("integer matmul",
-                          [&pipeline, sizes, args = factors.args](Encoder& encoder, const Arguments& given) {
-                            encoder.dispatch(pipeline, flat_grid(pipeline, sizes.items), sizes, args,
-                                             given.inputs[op::kData], given.inputs[op::kWeight], given.result);
-                          });
+  const ProductSizes& sizes = factors.sizes;
+  const IntegerMatMulArgs sums{0, problem.result.count(), sizes.depth, extent_of(sizes.columns), extent_of(sizes.rows)};
+  const UntiledProduct product(context.pipeline("products/matmul", "matmul_integers"), sums, sizes);
+  return untiled(
+      factors.accepted("integer matmul", [product, args = factors.args](Encoder& encoder, const Arguments& given) {
+        product.encode(encoder, args, given.inputs[op::kData], given.inputs[op::kWeight], given.result);
+      }));
 }
 
 Selection select_tiled_matmul(const Context& context, const Problem& problem) {

@@ -26,7 +26,7 @@ kernel void matmul_integers(constant IntegerMatMulArgs& sizes [[buffer(0)]], con
                             device const uchar* a [[buffer(2)]], device const uchar* b [[buffer(3)]],
                             device uchar* result [[buffer(4)]], uint first [[thread_position_in_grid]],
                             uint threads [[threads_per_grid]]) {
-  for (long item = first; item < sizes.items; item += threads) {
+  for (long item = sizes.first + first; item < sizes.end; item += threads) {
     if (args.dtype <= DType::I8) {
       integer_sum<uchar, uint>(sizes, args, a, b, result, item);
     } else if (args.dtype <= DType::I16) {

@@ -75,9 +75,8 @@ std::optional<TiledProduct> TiledProduct::choose(const Context& context, const T
   product.args_.depth = narrow(sizes.depth);
   product.args_.split_depth = narrow(split_depth);
   product.args_.splits = FastDivisor(ceil_div(sizes.depth, split_depth));
-  const double operations =
-      2 * static_cast<double>(sizes.matrices * sizes.rows * sizes.columns) * static_cast<double>(sizes.depth);
-  product.rows_per_dispatch_ = product.side_ * units_per_dispatch(ceil_div(sizes.rows, product.side_), operations);
+  product.rows_per_dispatch_ =
+      product.side_ * units_per_dispatch(ceil_div(sizes.rows, product.side_), sizes.operations());
   return product;
 }
 

@@ -18,6 +18,7 @@ struct ProductSizes {
   int64_t matrices, rows, columns, depth;
 
   bool fit() const { return fit_counts({matrices, rows, matrices * columns, depth}); }
+  double operations() const { return 2 * static_cast<double>(matrices * rows * columns) * static_cast<double>(depth); }
   /// Whether there is so little to share between rows that tiles would be mostly padding.
   bool has_few_rows() const;
 };

@@ -53,7 +53,7 @@ OutputArgs WindowProduct::output(const Problem& problem, const op::Epilogue& epi
 
 DirectArgs WindowProduct::direct_args(int64_t width) const {
   const int64_t columns = ceil_div(sizes.columns, width);
-  return {sizes.rows * sizes.matrices * columns, extent_of(columns), extent_of(sizes.matrices)};
+  return {0, sizes.rows * sizes.matrices * columns, extent_of(columns), extent_of(sizes.matrices)};
 }
 
 }  // namespace hotgraph::metal

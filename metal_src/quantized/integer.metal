@@ -7,7 +7,7 @@
 kernel void integer_direct(constant DirectArgs& direct [[buffer(0)]], OUTPUT_PARAMETERS, INTEGER_PARAMETERS,
                            uint first [[thread_position_in_grid]], uint threads [[threads_per_grid]]) {
   const IntegerOperands operands = INTEGER_OPERANDS;
-  for (long item = first; item < direct.items; item += threads) {
+  for (long item = direct.first + first; item < direct.end; item += threads) {
     const DirectItem at = direct_item(direct, item);
     const int sum = window_dot<int>(operands.row(at.group, at.pixel), operands.column(at.group, at.column), 0);
     operands.store(at.group, at.pixel, at.column, int4(sum), 1);

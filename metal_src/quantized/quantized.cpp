@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "products/untiled.h"
 #include "products/window.h"
 #include "quantized/args.h"
 #include "quantized/select.h"
@@ -88,6 +89,7 @@ Selection select_calibrate(const Context& context, const Problem& problem) {
 }
 
 Selection select_integer_product(const Context& context, const Problem& problem) {
+  if (optional_input(problem, IntegerProduct::kResultZero) != nullptr) return refuse("its kernels do not requantize");
   const auto& [window, epilogue] = std::get<IntegerProduct>(problem.op);
   const WindowProduct product(window ? window_geometry(problem, *window) : unit_window(problem),
                               problem.inputs[op::kWeight].shape[0]);
@@ -106,14 +108,12 @@ Selection select_integer_product(const Context& context, const Problem& problem)
       return accept_integers(cat("int8 ", tiles->name()), args, encoding(*tiles));
     }
   }
-  const Pipeline& pipeline = context.pipeline("quantized/integer", "integer_direct");
-  return accept_integers("int8 direct", args,
-                         [&pipeline, output, direct = product.direct_args()](Encoder& encoder, const Arguments& given,
-                                                                             const auto&... operands) {
-                           const OutputPlaces places = heavy_places(given);
-                           encoder.dispatch(pipeline, flat_grid(pipeline, direct.items), direct, output, places.result,
-                                            places.bias, places.residual, operands...);
-                         });
+  const UntiledProduct direct(context.pipeline("quantized/integer", "integer_direct"), product.direct_args(), sizes);
+  const auto encode = [direct, output](Encoder& encoder, const Arguments& given, const auto&... operands) {
+    const OutputPlaces places = heavy_places(given);
+    direct.encode(encoder, output, places.result, places.bias, places.residual, operands...);
+  };
+  return untiled(accept_integers("int8 direct", args, encode));
 }
 
 Selection select_block_product(const Context& context, const Problem& problem) {

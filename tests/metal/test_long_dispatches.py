@@ -17,6 +17,26 @@ HEADS = (1, 4, 205, 64)
 EARLIER = np.where(np.tri(205), 0, -np.inf)
 
 
+def normal(shapes):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def assert_is_cut(runtime, operator, attributes, formula, arrays, dtype=np.float32):
+    """Gives the plan as text."""
+    feeds = dict(zip("abc", arrays, strict=False))
+    model = make_model([node(operator, " ".join(feeds), "y", **attributes)], feeds, "y", opset=23)
+    with load_checked(model, runtime) as session:
+        assert_close(session.run(feeds)["y"], np.dtype(dtype), formula(*map(np.float64, arrays)), 1e-5)
+    with hg.load(model.SerializeToString(), device=runtime) as session:
+        session.run(feeds)
+        with emulator.counting() as counts:
+            session.run(feeds)
+        assert counts.dispatches >= len(session.explain().steps) + 2
+        assert counts.command_buffers == 1
+        return str(session.explain())
+
+
 @pytest.mark.parametrize(
     ("operator", "attributes", "formula", "shapes"),
     [
@@ -28,14 +48,30 @@ EARLIER = np.where(np.tri(205), 0, -np.inf)
     ],
 )
 def test_the_pieces_make_the_whole(runtime, operator, attributes, formula, shapes):
-    rng = np.random.default_rng(0)
-    feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in zip("abc", shapes, strict=False)}
-    model = make_model([node(operator, " ".join(feeds), "y", **attributes)], feeds, "y", opset=23)
-    with load_checked(model, runtime) as session:
-        assert_close(session.run(feeds)["y"], np.dtype(np.float32), formula(*map(np.float64, feeds.values())), 1e-5)
-    with hg.load(model.SerializeToString(), device=runtime) as session:
-        session.run(feeds)
-        with emulator.counting() as counts:
-            session.run(feeds)
-        assert counts.dispatches >= len(session.explain().steps) + 2
-        assert counts.command_buffers == 1
+    assert_is_cut(runtime, operator, attributes, formula, normal(shapes))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "groups", "shapes"),
+    [
+        ("direct", 3, [(3, 9, 57, 61), (9, 3, 3, 3)]),
+        ("depthwise", 23, [(3, 23, 57, 61), (23, 1, 3, 3)]),
+        ("patch", 1, [(3, 40, 57, 61), (7, 40, 3, 3)]),
+    ],
+)
+def test_every_kind_of_convolution_is_cut(runtime, kernel, groups, shapes):
+    attributes = {**PADS, "group": groups}
+    assert kernel in assert_is_cut(runtime, "Conv", attributes, partial(convolve, **attributes), normal(shapes))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "operator", "attributes", "dtype", "shapes"),
+    [
+        ("integer matmul", "MatMul", {}, np.int32, [(2, 101, 150), (150, 103)]),
+        ("int8 direct", "ConvInteger", {**PADS, "group": 3}, np.int8, [(3, 9, 57, 61), (9, 3, 3, 3)]),
+    ],
+)
+def test_integer_products_are_cut(runtime, kernel, operator, attributes, dtype, shapes):
+    formula = partial(convolve, **attributes) if attributes else np.matmul
+    arrays = [(20 * array).astype(dtype) for array in normal(shapes)]
+    assert kernel in assert_is_cut(runtime, operator, attributes, formula, arrays, np.int32)
