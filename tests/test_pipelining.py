@@ -190,12 +190,16 @@ def test_staging_memory_is_bounded_and_given_back(any_runtime):
     assert [any_runtime.stats()[key] for key in ("weight_bytes", "arena_bytes", "tensor_bytes")] == [0, 0, 0]
 
 
-def test_a_memory_limit_that_suits_a_loop_suits_run_many(device):
+def widening_model():
+    """y = 4096 x, by way of 16 KiB in the arena for each row."""
     nodes = [node("MatMul", "x row", "wide"), node("MatMul", "wide column", "y")]
     ones = np.ones((1, 4096), np.float32)
-    main = graph("x:float[1024,1]", nodes, "y:float", row=ones, column=ones.T)
+    return model_of(graph("x:float[rows,1]", nodes, "y:float", row=ones, column=ones.T)).SerializeToString()
+
+
+def test_a_memory_limit_that_suits_a_loop_suits_run_many(device):
     with hg.DeviceRuntime(device, memory_limit=28 << 20) as runtime:
-        session = hg.load(model_of(main).SerializeToString(), device=runtime)
+        session = hg.load(widening_model(), device=runtime)
         results = session.run_many({"x": np.full((1024, 1), value, np.float32)} for value in range(12))
         assert [result["y"][0, 0] for result in results] == [4096 * value for value in range(12)]
         assert runtime.stats()["arena_bytes"] >= 16 << 20
@@ -203,10 +207,10 @@ def test_a_memory_limit_that_suits_a_loop_suits_run_many(device):
 
 def test_a_run_that_never_fits_fails_alone(any_device):
     with hg.DeviceRuntime(any_device, memory_limit=4 << 20) as runtime:
-        session, x = hg.load(samples.dense_model(), device=runtime), samples.rows(3)
-        large, small = (session.run_async({"x": rows}) for rows in (samples.rows(200_000), x))
+        session = hg.load(widening_model(), device=runtime)
+        large, small = (session.run_async({"x": np.ones((rows, 1), np.float32)}) for rows in (300_000, 3))
         assert type(large.exception()) is hg.OutOfMemoryError
-        assert_dense([small.result()], [x])
+        assert small.result()["y"].tolist() == [[4096]] * 3
 
 
 def test_a_run_that_finds_no_room_is_made_once_more(monkeypatch):
