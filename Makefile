@@ -7,7 +7,7 @@
 #   make test-threads  run the tests that use threads under ThreadSanitizer (needs Linux and GCC)
 #   make test-ray      test hotgraph.ray and its example on a local cluster (installs Ray)
 #   make test-metal    test the Metal back end on its emulator (needs Linux, and what .ci/install-clang installs)
-#   make test-metal-all  its op cases in each scheduling order, and all of them under ASan
+#   make test-metal-all  the same, in each scheduling order, and with every op case under ASan
 #   make bench         run the benchmarks (installs the same); for example ARGS="--device cpu minilm-b1"
 #   make fuzz          fuzz each file reader for FUZZ_SECONDS, under ASan and UBSan (needs Clang and its runtime)
 #   make wheel         build the sdist and the wheels into dist/ (needs micromamba); ARGS=3.12 builds one wheel
@@ -31,6 +31,8 @@ TSAN := build/tsan
 THREAD_TESTS := $(addprefix tests/test_,concurrency.py threads.py pipelining.py state.py cancelling.py streaming.py cores.py)
 EMULATOR := $(abspath $(BUILD))/tests/metal
 METAL_TESTS := $(addprefix tests/test_,ops.py field_cases.py session.py)
+METAL_BACK_END_TESTS := $(addprefix tests/metal/test_,host.py in_place.py long_dispatches.py math_kernels.py queue.py)
+METAL_MODEL_TESTS := tests/models/test_metal_emulator.py
 TOOLKIT_NVCC := $(firstword $(wildcard $(addsuffix /bin/nvcc,$(CUDA_PATH) $(CUDA_HOME) /usr/local/cuda)))
 NVCC := $(if $(filter OFF,$(CUDA)),,$(or $(CUDACXX),$(shell command -v nvcc),$(TOOLKIT_NVCC)))
 EXTRAS := llm
@@ -91,15 +93,16 @@ EMULATED = _HOTGRAPH_METAL_MODULE=$(EMULATOR)/libhotgraph_metal_emulated.so $(ME
 SANITIZED = _HOTGRAPH_METAL_MODULE=$(EMULATOR)/libhotgraph_metal_sanitized.so LD_PRELOAD=$(EMULATOR)/libasan.so \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(METAL_PYTEST) --capture=sys
 
-test-metal: metal-emulator build/pyobjc $(VENV)/.has-test $(VENV)/.has-models $(VENV)/.has-llama-cpp
-	$(EMULATED) tests/metal tests/models/test_metal_emulator.py $(METAL_TESTS) $(ARGS)
-	$(SANITIZED) tests/metal/test_host.py tests/metal/test_math_kernels.py tests/test_ops.py::test_case \
-	  -k 'not unfused' $(ARGS)
+test-metal test-metal-all: metal-emulator build/pyobjc $(VENV)/.has-test $(VENV)/.has-models $(VENV)/.has-llama-cpp
 
-test-metal-all: metal-emulator $(VENV)/.has-test
-	HOTGRAPH_EMULATOR_ORDER=forwards $(EMULATED) $(METAL_TESTS) $(ARGS)
-	HOTGRAPH_EMULATOR_ORDER=backwards $(EMULATED) $(METAL_TESTS) $(ARGS)
-	$(SANITIZED) $(METAL_TESTS) $(ARGS)
+test-metal:
+	$(EMULATED) tests/metal $(METAL_MODEL_TESTS) $(METAL_TESTS) $(ARGS)
+	$(SANITIZED) $(METAL_BACK_END_TESTS) tests/test_ops.py::test_case -k 'not unfused' $(ARGS)
+
+test-metal-all:
+	HOTGRAPH_EMULATOR_ORDER=forwards $(EMULATED) tests/metal $(METAL_MODEL_TESTS) $(METAL_TESTS) $(ARGS)
+	HOTGRAPH_EMULATOR_ORDER=backwards $(EMULATED) $(METAL_BACK_END_TESTS) $(METAL_MODEL_TESTS) $(METAL_TESTS) $(ARGS)
+	$(SANITIZED) $(METAL_BACK_END_TESTS) $(METAL_TESTS) $(ARGS)
 
 # Apple's declarations, which a test reads out of this wheel.
 build/pyobjc: | $(BIN)/pip
