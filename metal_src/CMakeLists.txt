@@ -17,6 +17,9 @@ target_include_directories(hotgraph_metal_objects PUBLIC .)
 # What one dispatch may do: a second's work for a slow M1. The emulator's is small enough for tests to pass it.
 set_source_files_properties(math/team.cpp PROPERTIES COMPILE_DEFINITIONS
   HOTGRAPH_METAL_DISPATCH_OPERATIONS=$<IF:$<PLATFORM_ID:Darwin>,5e11,2e7>)
+# Likewise the least host memory that kernels use where it lies.
+set_source_files_properties(host/allocator.cpp PROPERTIES COMPILE_DEFINITIONS
+  HOTGRAPH_METAL_LEAST_WRAPPED_BYTES=$<IF:$<PLATFORM_ID:Darwin>,1048576,4096>)
 
 set(HOTGRAPH_METAL_HOST_SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/host/gpu.mm)
 if(NOT APPLE)

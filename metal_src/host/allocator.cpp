@@ -1,6 +1,7 @@
 #include "host/allocator.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +13,9 @@ namespace {
 
 /// New storage must be wired and zeroed page by page, so this much is kept for reuse.
 constexpr size_t kMaxIdleBytes = size_t{64} << 20;
+
+/// Wrapping pages takes calls into the kernel, which are guessed to cost more than a copy of less than this.
+constexpr size_t kLeastWrappedBytes = HOTGRAPH_METAL_LEAST_WRAPPED_BYTES;
 
 /// Even an empty buffer has storage and an address of its own.
 size_t padded(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kAlignment); }
@@ -80,6 +84,17 @@ std::unique_ptr<MetalBuffer> Allocator::find(const void* data, size_t bytes) con
   const size_t offset = address - start, size = padded(block->bytes());
   if (offset > size || bytes > size - offset) return nullptr;
   return std::make_unique<MetalBuffer>(block->data() + offset, bytes, block->storage_, offset);
+}
+
+std::unique_ptr<MetalBuffer> Allocator::reach(void* data, size_t bytes) const {
+  if (auto staging = find(data, bytes)) return staging;
+  if (bytes < kLeastWrappedBytes) return nullptr;
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t offset = reinterpret_cast<uintptr_t>(data) % page;
+  const std::span pages(static_cast<std::byte*>(data) - offset, round_up(offset + bytes, page));
+  if (pages.size() > std::min(gpu_->info().max_buffer_bytes, free_bytes())) return nullptr;
+  std::shared_ptr<const Storage> storage = gpu_->wrap(pages);
+  return storage ? std::make_unique<MetalBuffer>(data, bytes, std::move(storage), offset) : nullptr;
 }
 
 size_t Allocator::free_bytes() const {

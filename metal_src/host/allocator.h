@@ -38,6 +38,9 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   std::unique_ptr<Buffer> allocate(size_t bytes, Memory kind);
   /// Null unless these bytes lie within one buffer from allocate().
   std::unique_ptr<MetalBuffer> find(const void* data, size_t bytes) const;
+  /// Host memory where it lies: staging memory, or any other that Metal takes and that is too large to copy quickly.
+  /// Otherwise null.
+  std::unique_ptr<MetalBuffer> reach(void* data, size_t bytes) const;
   size_t free_bytes() const;
 
   /// Shared storage of at least this size for a passing use. It is kept for the next one when its last holder lets go.

@@ -46,6 +46,8 @@ class MetalBackend final : public Backend {
     fail<UnsupportedError>("a Metal runtime can wrap only the memory of its own tensors; copy other memory into one");
   }
 
+  std::unique_ptr<Buffer> borrow(void* data, size_t bytes) override { return queue_->allocator().reach(data, bytes); }
+
   std::optional<size_t> free_bytes() const override { return queue_->allocator().free_bytes(); }
   Traffic traffic() const override { return queue_->allocator().traffic(); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<MetalStream>(queue_); }

@@ -26,7 +26,7 @@ class Batch {
   /// For the slot of an input that is absent, which Metal does not let a dispatch leave empty.
   Place placeholder() const { return {borrowed_.front().get(), kAlignment}; }
 
-  /// Shared memory through which the host's own passes, since the GPU cannot address that.
+  /// Shared memory through which the host's own passes, where the GPU cannot use that as it lies.
   Place relay(size_t bytes);
   size_t relayed_bytes() const { return relayed_bytes_; }
   /// Has finish() copy from a relay.

@@ -76,6 +76,8 @@ class Gpu {
   virtual size_t allocated_bytes() const = 0;
   /// Null if there is not enough memory.
   virtual std::unique_ptr<Storage> allocate(size_t bytes, bool shared) const = 0;
+  /// Shared storage over whole pages of the host's, which stay the caller's. Null where Metal does not take them.
+  virtual std::unique_ptr<Storage> wrap(std::span<std::byte> pages) const = 0;
   virtual std::unique_ptr<const Library> compile(const std::string& source) const = 0;
   virtual std::unique_ptr<CommandBuffer> command_buffer() const = 0;
 };

@@ -4,6 +4,8 @@
 #include "host/gpu.h"
 
 #import <Metal/Metal.h>
+#include <mach/mach.h>
+#include <mach/mach_vm.h>
 
 #include "base/shape.h"
 #include "base/text.h"
@@ -25,6 +27,19 @@ std::string reason_in(NSError* error) {
 
 MTLSize native_size(const Size& size) {
   return MTLSizeMake(static_cast<NSUInteger>(size.x), static_cast<NSUInteger>(size.y), static_cast<NSUInteger>(size.z));
+}
+
+/// Metal asks this of memory that it is to use without a copy, and does not promise to check it.
+bool is_in_one_region(std::span<const std::byte> pages) {
+  const auto first = reinterpret_cast<mach_vm_address_t>(pages.data());
+  mach_vm_address_t start = first;
+  mach_vm_size_t size = 0;
+  vm_region_basic_info_data_64_t info{};
+  mach_msg_type_number_t count = VM_REGION_BASIC_INFO_COUNT_64;
+  mach_port_t unused = MACH_PORT_NULL;
+  const kern_return_t status = mach_vm_region(mach_task_self(), &start, &size, VM_REGION_BASIC_INFO_64,
+                                              reinterpret_cast<vm_region_info_t>(&info), &count, &unused);
+  return status == KERN_SUCCESS && start <= first && first + pages.size() <= start + size;
 }
 
 class NativeStorage final : public Storage {
@@ -192,6 +207,17 @@ class NativeGpu final : public Gpu {
           [device_ newBufferWithLength:bytes
                                options:shared ? MTLResourceStorageModeShared : MTLResourceStorageModePrivate];
       return buffer != nil ? std::make_unique<NativeStorage>(buffer, shared) : nullptr;
+    }
+  }
+
+  std::unique_ptr<Storage> wrap(std::span<std::byte> pages) const override {
+    if (!is_in_one_region(pages)) return nullptr;
+    @autoreleasepool {
+      id<MTLBuffer> buffer = [device_ newBufferWithBytesNoCopy:pages.data()
+                                                        length:pages.size()
+                                                       options:MTLResourceStorageModeShared
+                                                   deallocator:nil];
+      return buffer != nil ? std::make_unique<NativeStorage>(buffer, true) : nullptr;
     }
   }
 

@@ -136,8 +136,8 @@ void MetalStream::upload(Address destination, const void* source, size_t bytes) 
 void MetalStream::download(void* destination, Address source, size_t bytes) {
   if (bytes == 0) return;
   queue_->allocator().count_download(bytes);
-  if (const auto staging = queue_->allocator().find(destination, bytes)) return copy({staging.get()}, source, bytes);
   try {
+    if (const auto place = queue_->allocator().reach(destination, bytes)) return copy({place.get()}, source, bytes);
     Queue::Turn turn(*queue_, findings_);
     for (size_t done = 0; done < bytes; done += kRelayBytes) {
       const size_t piece = std::min(kRelayBytes, bytes - done);

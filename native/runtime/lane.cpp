@@ -118,12 +118,14 @@ std::vector<Tensor> Lane::run_on_host(const ExecutablePtr& executable, std::span
   return outputs;
 }
 
+Address Lane::Ports::add(const TensorType& type) {
+  const size_t offset = round_up(bytes, kAlignment);
+  bytes = offset + type.bytes();
+  return {nullptr, offset};
+}
+
 Lane::Ports Lane::lay_out_ports(const Executable& executable, std::span<const Data* const> inputs) {
   Ports ports;
-  const auto add = [&](std::vector<Address>& list, const TensorType& type) {
-    list.push_back({nullptr, round_up(ports.bytes, kAlignment)});
-    ports.bytes = list.back().offset + type.bytes();
-  };
   add_to_key(ports.key, &executable);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto* tensor = std::get_if<Tensor>(inputs[i]);
@@ -131,11 +133,11 @@ Lane::Ports Lane::lay_out_ports(const Executable& executable, std::span<const Da
       const Address address = ports.inputs.emplace_back(tensor->address());
       add_to_key(ports.key, i, address.buffer, address.as());
     } else {
-      add(ports.inputs, executable.inputs[i]);
+      ports.inputs.push_back(ports.add(executable.inputs[i]));
     }
   }
   ports.input_bytes = ports.bytes;
-  for (const TensorType& type : executable.plan.outputs) add(ports.outputs, type);
+  for (const TensorType& type : executable.plan.outputs) ports.outputs.push_back(ports.add(type));
   reserve(arena_, executable.plan.arena_bytes, executable);
   return ports;
 }
@@ -164,7 +166,7 @@ void Lane::submit(const ExecutablePtr& executable, const Ports& ports, Stream& s
     if (link == nullptr) links.insert(ports.key, {executable, {}, nullptr});
     return;
   }
-  if (!link->linked) {
+  if (!link->linked || !ports.borrowed.empty()) {
     link->schedule.fill(executable->plan, slots);
     link->linked = runtime_->backend().link(stream, link->schedule.launches());
   }
@@ -228,23 +230,69 @@ std::vector<Tensor> Lane::queue(const ExecutablePtr& executable, const Ports& po
   return outputs;
 }
 
-std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs,
-                                         bool staged) {
-  // Under unified memory the staging memory is the ports. Otherwise it mirrors them, from this offset on.
-  const bool unified = runtime_->backend().has_unified_memory();
-  Ports ports = unified ? lay_out_ports(*executable, inputs) : prepare_ports(*executable, inputs);
-  const size_t mirrored = staged && !unified ? ports.input_bytes / kAlignment * kAlignment : 0;
-  if (!staging_ || staging_->bytes() < ports.bytes - mirrored) {
-    if (unified) own_links_.clear();
-    staging_.reset();
-    staging_ = allocate_staging(*runtime_, ports.bytes - mirrored);
-  }
-  if (unified) place(ports, *staging_);
-  const auto mirror = [&](Address port) { return staging_->data() + (port.offset - mirrored); };
-  // A plan that is new here may have constants that are still on their way.
+void Lane::reserve_staging(size_t bytes) {
+  if (staging_ && staging_->bytes() >= bytes) return;
+  if (runtime_->backend().has_unified_memory()) own_links_.clear();
+  staging_.reset();
+  staging_ = allocate_staging(*runtime_, bytes);
+}
+
+// A plan that is new here may have constants that are still on their way.
+void Lane::catch_up(const Ports& ports) {
   if (std::exchange(behind_, false) || own_links_.find(ports.key) == nullptr) {
     stream_->follow(runtime_->stream().handle());
   }
+}
+
+// The ports are the arrays themselves, or staging memory for those that the device does not take. Results are ordinary
+// host memory, so they outlive the runtime, and a forked child has them too.
+std::vector<HostTensor> Lane::run_in_place(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
+  Ports ports;
+  const auto port_for = [&](const HostTensor& array) -> Address {
+    const bool suits = array.count() > 0 && is_row_major(array.shape, array.strides) &&
+                       reinterpret_cast<uintptr_t>(array.data) % kInputAlignment == 0;
+    auto buffer = suits ? runtime_->backend().borrow(array.data, array.bytes()) : nullptr;
+    return buffer ? Address{ports.borrowed.emplace_back(std::move(buffer)).get()} : ports.add(array);
+  };
+  std::vector<HostTensor> outputs;
+  for (const Data* input : inputs) ports.inputs.push_back(port_for(std::get<HostTensor>(*input)));
+  for (const TensorType& type : executable->plan.outputs) {
+    ports.outputs.push_back(port_for(outputs.emplace_back(allocate_result(type))));
+  }
+  reserve(arena_, executable->plan.arena_bytes, *executable);
+  reserve_staging(ports.bytes);
+  add_to_key(ports.key, executable.get(), ports.borrowed.empty());
+  place(ports, *staging_);
+  catch_up(ports);
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Address port = ports.inputs[i];
+    if (port.buffer == staging_.get()) copy_on_host(*runtime_, port.as<std::byte>(), std::get<HostTensor>(*inputs[i]));
+  }
+  try {
+    submit(executable, ports, *stream_, own_links_);
+  } catch (...) {
+    stream_->record()->wait();  // The steps so far may write to the results, which are about to be freed.
+    throw;
+  }
+  runtime_->wait(*stream_);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Address port = ports.outputs[i];
+    if (port.buffer != staging_.get()) continue;
+    copy_on_host(*runtime_, outputs[i].data, {outputs[i], outputs[i].strides, port.as<std::byte>(), nullptr});
+  }
+  return outputs;
+}
+
+std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::span<const Data* const> inputs,
+                                         bool staged) {
+  if (runtime_->backend().has_unified_memory()) return run_in_place(executable, inputs);
+  const Ports ports = prepare_ports(*executable, inputs);
+  // The staging memory mirrors the ports, from this offset on.
+  const size_t mirrored = staged ? ports.input_bytes / kAlignment * kAlignment : 0;
+  reserve_staging(ports.bytes - mirrored);
+  const auto mirror = [&](Address port) { return staging_->data() + (port.offset - mirrored); };
+  catch_up(ports);
 
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& input = std::get<HostTensor>(*inputs[i]);
@@ -254,11 +302,11 @@ std::vector<HostTensor> Lane::round_trip(const ExecutablePtr& executable, std::s
       stream_->upload(ports.inputs[i], input.data, input.bytes());
     }
   }
-  if (!unified && !staged && ports.input_bytes > 0) {
+  if (!staged && ports.input_bytes > 0) {
     stream_->upload(ports_->address(), staging_->data(), ports.input_bytes);
   }
   submit(executable, ports, *stream_, own_links_);
-  if (!unified && ports.bytes > ports.input_bytes) {
+  if (ports.bytes > ports.input_bytes) {
     const Address start = ports.outputs.front();
     stream_->download(mirror(start), start, ports.bytes - start.offset);
   }

@@ -50,6 +50,11 @@ class Lane {
     size_t input_bytes = 0, bytes = 0;
     /// Tells links apart: the plan, and the addresses of the inputs that it reads in place.
     std::string key;
+    /// Host memory that serves as ports for this run alone.
+    std::vector<std::unique_ptr<Buffer>> borrowed;
+
+    /// The offset of one more port, which place() gives its memory.
+    Address add(const TensorType& type);
   };
   struct Link {
     ExecutablePtr executable;
@@ -60,6 +65,11 @@ class Lane {
   using Links = Lru<std::string, Link>;
 
   std::vector<Tensor> run_on_host(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+  /// round_trip() under unified memory.
+  std::vector<HostTensor> run_in_place(const ExecutablePtr& executable, std::span<const Data* const> inputs);
+  void reserve_staging(size_t bytes);
+  /// Has the lane's stream follow the runtime's, if it must.
+  void catch_up(const Ports& ports);
   void reserve(std::shared_ptr<Block>& block, size_t bytes, const Executable& executable);
   /// Those that are not read in place have only their offsets, until place() gives them memory.
   Ports lay_out_ports(const Executable& executable, std::span<const Data* const> inputs);

@@ -23,6 +23,7 @@ class Relay : public Backend {
   }
   std::unique_ptr<Buffer> wrap(void* data, size_t bytes) override { return inner_->wrap(data, bytes); }
   bool has_unified_memory() const override { return inner_->has_unified_memory(); }
+  std::unique_ptr<Buffer> borrow(void* data, size_t bytes) override { return inner_->borrow(data, bytes); }
   std::optional<size_t> free_bytes() const override { return inner_->free_bytes(); }
   Traffic traffic() const override { return inner_->traffic(); }
   Ceilings ceilings() override { return inner_->ceilings(); }

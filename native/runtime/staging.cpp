@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
 #include <utility>
 
+#include "base/text.h"
 #include "runtime/courier.h"
 #include "runtime/feeds.h"
 
@@ -35,6 +37,15 @@ void copy_on_host(const Runtime& runtime, std::byte* destination, const HostTens
 
 std::unique_ptr<Buffer> allocate_staging(const Runtime& runtime, size_t bytes) {
   return runtime.backend().allocate(std::bit_ceil(std::max(bytes, kLargeBytes)), Memory::Staging);
+}
+
+HostTensor allocate_result(const TensorType& type) {
+  void* memory = ::operator new(type.bytes(), std::align_val_t{kAlignment}, std::nothrow);
+  if (memory == nullptr) fail<OutOfMemoryError>("out of host memory: ", type, " needs ", type.bytes(), " bytes");
+  return {type,
+          row_major(type.shape),
+          static_cast<std::byte*>(memory),
+          {memory, [](void* block) { ::operator delete(block, std::align_val_t{kAlignment}); }}};
 }
 
 Stager::Stager(std::shared_ptr<Runtime> runtime, size_t limit) : runtime_(std::move(runtime)), idle_(limit) {}

@@ -17,6 +17,9 @@ void copy_on_host(const Runtime& runtime, std::byte* destination, const HostTens
 /// Staging memory of at least this size. Pinning is slow, so sizes start large and double.
 std::unique_ptr<Buffer> allocate_staging(const Runtime& runtime, size_t bytes);
 
+/// As HostTensor::allocate(), but aligned as a plan's results must be on a GPU.
+HostTensor allocate_result(const TensorType& type);
+
 /// Copies the inputs of runs that start later, so that the caller may reuse its own memory at once. Thread-safe.
 ///
 /// For a GPU, large ones go straight into staging memory, from which the run uploads them with no second copy.

@@ -24,7 +24,7 @@ file(CREATE_LINK ${asan_runtime} ${CMAKE_CURRENT_BINARY_DIR}/libasan.so SYMBOLIC
 add_library(emulator_settings INTERFACE)
 target_include_directories(emulator_settings INTERFACE . frameworks)
 target_compile_options(emulator_settings INTERFACE -Wall -Wextra $<$<BOOL:${HOTGRAPH_WERROR}>:-Werror>
-  "$<$<COMPILE_LANGUAGE:OBJCXX>:-fobjc-runtime=objfw;-fobjc-arc;-fobjc-arc-exceptions;-fno-objc-exceptions>")
+  "$<$<COMPILE_LANGUAGE:OBJCXX>:-fobjc-runtime=objfw;-fblocks;-fobjc-arc;-fobjc-arc-exceptions;-fno-objc-exceptions>")
 
 # Clang's headers take long to read, and the time of a compilation is spent in its library, not in this code.
 file(GLOB compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)

@@ -9,7 +9,7 @@ from pathlib import Path
 MODULE = os.environ.get("_HOTGRAPH_METAL_MODULE")
 ALTERNATING, FORWARDS, BACKWARDS = range(3)
 
-COUNTERS = ("violations", "command_buffers", "dispatches", "blits", "blit_bytes", "waits", "libraries")
+COUNTERS = ("violations", "command_buffers", "dispatches", "blits", "blit_bytes", "wrapped_bytes", "waits", "libraries")
 STATE = ("objects", "allocated_bytes")
 MACHINE = ("order", "devices", "gpu_family", "max_buffer_bytes", "pipeline_thread_limit")
 FAILURES = ("failing_allocation", "failing_command_buffer", "command_buffer_error")

@@ -7,6 +7,8 @@
 // memory in slot 0. It copies buffer 1 out and prints it. The exit status is 1 after any error or violation.
 
 #import <Metal/Metal.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <iostream>
@@ -56,7 +58,22 @@ class Host {
  private:
   bool makes(std::string_view mistake) const { return mistake_ == mistake; }
 
+  /// Of these three pages, the last is a region of its own.
+  void wrap_pages() const {
+    const size_t page = getpagesize();
+    auto* pages = static_cast<char*>(mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+    mprotect(pages + 2 * page, page, PROT_READ);
+    [device_
+        newBufferWithBytesNoCopy:pages + (makes("wrap-within-page") ? 16 : 0)
+                          length:makes("wrap-two-regions") ? 3 * page
+                                 : makes("wrap-half-page") ? page / 2
+                                                           : page
+                         options:makes("wrap-private") ? MTLResourceStorageModePrivate : MTLResourceStorageModeShared
+                     deallocator:nil];
+  }
+
   bool allocate() {
+    if (mistake_.starts_with("wrap")) wrap_pages();
     input_ = [device_ newBufferWithLength:kBytes options:MTLResourceStorageModeShared];
     result_ = [device_ newBufferWithLength:makes("huge-buffer") ? device_.maxBufferLength + 1 : kBytes
                                    options:MTLResourceStorageModePrivate];

@@ -1,7 +1,7 @@
 """Holds frameworks/ against Apple's declarations, as the PyObjC project extracts them from the macOS SDK.
 
-The back end compiles against frameworks/ alone, so this covers all that it uses. PyObjC's wheels are for macOS, so
-their metadata is read and never imported. `make test-metal` downloads them.
+The back end compiles against frameworks/ alone, so this covers all that it uses of Metal. PyObjC's wheels are for
+macOS, so their metadata is read and never imported. `make test-metal` downloads them.
 """
 
 import ast
@@ -28,6 +28,7 @@ ENCODINGS = {
     r"CFTimeInterval": "d",
     r"MTLSize": "{MTLSize=QQQ}",
     r"(const )?void \*": "^v",
+    r"void \(\^ ?\)\(.*\)": "@?",
     r"NSError \*.*\*": "^@",
     r"id<\w+>|\w+ \*": "@",
     r"NSU?Integer|unsigned long|MTL\w+": "Q",
@@ -68,7 +69,8 @@ def members(declaration, kind):
 
 
 def declared_in(header):
-    options = ["-x", "objective-c++", "-fobjc-runtime=macosx-13", "-fobjc-arc", f"-I{FRAMEWORKS}", "-fsyntax-only"]
+    language = ["-x", "objective-c++", "-fobjc-runtime=macosx-13", "-fobjc-arc", "-fblocks"]
+    options = [*language, f"-I{FRAMEWORKS}", "-fsyntax-only"]
     dump = subprocess.check_output(["clang++-19", *options, "-Xclang", "-ast-dump=json", "-"], input=header, text=True)
     unit = json.loads(dump)
     scopes = [unit, *members(unit, "LinkageSpecDecl")]

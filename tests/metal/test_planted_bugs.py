@@ -145,6 +145,10 @@ HOST_MISTAKES = {
     "second-commit": "committed already",
     "private-contents": "no address for a private buffer",
     "huge-buffer": "maxBufferLength",
+    "wrap-within-page": "starts and ends with a page",
+    "wrap-half-page": "starts and ends with a page",
+    "wrap-two-regions": "within one region",
+    "wrap-private": "cannot be private",
     "fast-math": "fast math is on",
     "no-pool": "lack of an autorelease pool",
     # These are failures that the host asks the emulator for.

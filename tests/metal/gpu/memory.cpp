@@ -33,7 +33,7 @@ GuardedMemory::GuardedMemory(size_t bytes)
 void GuardedMemory::fill_with_nan() const { std::memset(data_, kAllBits, bytes_); }
 
 bool GuardedMemory::is_intact() const {
-  return is_sanitized() || (is_untouched(data_ - kMargin) && is_untouched(data_ + bytes_));
+  return !allocation_ || is_sanitized() || (is_untouched(data_ - kMargin) && is_untouched(data_ + bytes_));
 }
 
 }  // namespace emulator

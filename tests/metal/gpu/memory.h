@@ -12,6 +12,9 @@ class GuardedMemory {
  public:
   /// Throws std::bad_alloc.
   explicit GuardedMemory(size_t bytes);
+  /// Someone else's memory, which has no margins.
+  GuardedMemory(void* data, size_t bytes)
+      : allocation_(nullptr, &std::free), data_(static_cast<std::byte*>(data)), bytes_(bytes) {}
 
   std::byte* data() const { return data_; }
   size_t bytes() const { return bytes_; }

@@ -19,6 +19,7 @@ struct Controls {
   Number dispatches = 0;
   Number blits = 0;
   Number blit_bytes = 0;
+  Number wrapped_bytes = 0;  ///< Of buffers over the host's own pages.
   Number waits = 0;
   Number libraries = 0;
 

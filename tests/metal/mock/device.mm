@@ -1,11 +1,15 @@
 // The device, and the buffers, libraries and pipelines that it makes.
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "compiler/library.h"
 #include "mock/controls.h"
 #import "mock/foundation.h"
 #import "mock/objects.h"
+#include "mock/regions.h"
 
 using namespace emulator;
 
@@ -20,6 +24,11 @@ std::shared_ptr<const GuardedMemory> allocate(size_t bytes) {
             controls().allocated_bytes -= unused->bytes();
             delete unused;
           }};
+}
+
+bool is_length(size_t bytes) {
+  return require(bytes > 0 && std::cmp_less_equal(bytes, controls().max_buffer_bytes.load()),
+                 "a buffer has from 1 to maxBufferLength bytes");
 }
 
 std::nullptr_t fail(NSError** error, const std::string& description) {
@@ -117,12 +126,31 @@ std::nullptr_t fail(NSError** error, const std::string& description) {
 }
 
 - (id<MTLBuffer>)newBufferWithLength:(NSUInteger)length options:(MTLResourceOptions)options {
-  const bool is_allowed = length > 0 && length <= self.maxBufferLength;
-  if (!require(is_allowed, "a buffer has from 1 to maxBufferLength bytes")) return nil;
+  if (!is_length(length)) return nil;
   if (is_due(controls().failing_allocation) || self.currentAllocatedSize + length > kWorkingSetBytes) return nil;
   MockBuffer* buffer = [MockBuffer new];
   buffer->_memory = allocate(length);
   buffer->_isPrivate = options == MTLResourceStorageModePrivate;
+  return buffer;
+}
+
+- (id<MTLBuffer>)newBufferWithBytesNoCopy:(void*)pointer
+                                   length:(NSUInteger)length
+                                  options:(MTLResourceOptions)options
+                              deallocator:(void (^)(void*, NSUInteger))deallocator {
+  const auto start = reinterpret_cast<uintptr_t>(pointer);
+  const std::optional<Region> region = region_from(start);
+  if (!is_length(length) ||
+      !require((start | length) % getpagesize() == 0, "a buffer without a copy starts and ends with a page") ||
+      !require(region && region->start <= start && start + length <= region->end,
+               "a buffer without a copy lies within one region of memory") ||
+      !require(options != MTLResourceStorageModePrivate, "a buffer without a copy cannot be private") ||
+      !require(deallocator == nil, "the emulator calls no deallocator") || is_due(controls().failing_allocation)) {
+    return nil;
+  }
+  controls().wrapped_bytes += length;
+  MockBuffer* buffer = [MockBuffer new];
+  buffer->_memory = std::make_shared<GuardedMemory>(pointer, length);
   return buffer;
 }
 
