@@ -1,33 +1,42 @@
 #include "generated/kernel_cache.h"
 
+#include <utility>
+
 #include "base/text.h"
 
 namespace hotgraph::cuda {
 
-std::shared_ptr<const void> KernelCache::kernel(const std::string& source, const char* name) {
-  const std::shared_ptr<Entry> entry = entry_for(source);
-  // A lock for each entry, so that a compilation holds up only those who need its result.
-  const std::lock_guard lock(entry->loading);
-  if (!entry->kernel) {
-    const std::string code = machine_code(source);
-    cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-          "loading a generated kernel");
-    entry->library.reset(library);
-    check(cudaLibraryGetKernel(&entry->kernel, library, name), "loading a generated kernel");
-  }
-  return {entry, entry->kernel};
+GeneratedKernel::GeneratedKernel(const Context& context, std::string source, const char* name)
+    : context_(context), source_(std::move(source)), name_(name) {}
+
+void GeneratedKernel::finish() {
+  const std::lock_guard lock(loading_);
+  if (is_loaded()) return;
+  const std::string code = context_.generated_kernels().machine_code(source_);
+  const DeviceScope scope(context_);
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a generated kernel");
+  library_.reset(library);
+  cudaKernel_t function = nullptr;
+  check(cudaLibraryGetKernel(&function, library, name_), "loading a generated kernel");
+  function_ = function;
 }
 
-std::shared_ptr<KernelCache::Entry> KernelCache::entry_for(const std::string& source) {
+const void* GeneratedKernel::function() {
+  if (!is_loaded()) finish();
+  return function_;
+}
+
+std::shared_ptr<GeneratedKernel> KernelCache::kernel(const std::string& source, const char* name) {
   const std::lock_guard lock(mutex_);
-  return entries_.obtain(source);
+  return kernels_.obtain(source, context_, source, name);
 }
 
 std::string KernelCache::machine_code(const std::string& source) const {
-  const std::string key = cat(compiler_.signature(capability_), '\n', source);
+  const std::string key = cat(compiler_.signature(context_.compute_capability), '\n', source);
   if (std::optional<std::string> kept = disk_.read(key)) return std::move(*kept);
-  std::string code = compiler_.compile(source, capability_);
+  std::string code = compiler_.compile(source, context_.compute_capability);
   disk_.write(key, code);
   return code;
 }

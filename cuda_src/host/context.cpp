@@ -71,7 +71,7 @@ Context::Context(int device_index, BackendOptions options)
   // Code that was compiled for an older GPU has no wait in it, and would race.
   dependent_launch = code_capability >= 90 && !turned_off("HOTGRAPH_CUDA_PDL");
   hopper = compute_capability == 90 && !turned_off("HOTGRAPH_CUDA_HOPPER");
-  generated_kernels_ = std::make_unique<KernelCache>(options_.library_dirs, compute_capability);
+  generated_kernels_ = std::make_unique<KernelCache>(*this, options_.library_dirs);
 }
 
 Context::~Context() {

@@ -1,7 +1,10 @@
 // Packs weights on the host, and unpacks them to float16 on the device. There a warp decodes one tile, and turns it in
 // shared memory so that it stores 512 adjacent bytes at a time. Bound by those stores.
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "device/parts.h"
 #include "host/launch.h"
 #include "kernels/dependent_launch.cuh"
 #include "kernels/floats.cuh"
@@ -67,14 +70,17 @@ void Weight::request_packing(Kernel& kernel) const {
   const size_t used = offset_of(round_up(rows, kGroupRows));
   // Kernels read whole tiles, even where a group ends inside one.
   const size_t slack = static_cast<size_t>(tile_bytes(format));
-  auto write = [weight = *this, used, slack](const HostTensor& source, std::byte* destination) {
-    const HostTensor stored = source.dense();
+  auto write = [weight = *this, used](const HostTensor& source, size_t first, size_t end, std::byte* destination) {
+    const auto row = [&](size_t at) { return std::min(static_cast<int64_t>(at) / weight.row_stride, weight.rows); };
+    const HostTensor stored = rows_of(source, row(first), row(end)).dense();
     with_format(weight.format, [&](auto format) {
-      pack_groups<decltype(format)::value>(stored.data, weight.rows, weight.row_stride, destination);
+      pack_groups<decltype(format)::value>(stored.data, stored.shape[0], weight.row_stride, destination);
     });
-    std::memset(destination + used, 0, slack);
+    const size_t filled = std::clamp(used, first, end);
+    std::memset(destination + (filled - first), 0, end - filled);
   };
-  kernel.packings.push_back({static_cast<int>(input), cat("strips ", info_of(format).name), used + slack, write});
+  kernel.packings.push_back(
+      {static_cast<int>(input), cat("strips ", info_of(format).name), used + slack, {}, write, offset_of(kGroupRows)});
 }
 
 std::vector<Weight> linear_weights(const Problem& problem) {

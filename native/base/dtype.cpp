@@ -7,6 +7,11 @@
 #include <cstring>
 #include <limits>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 namespace hotgraph {
 namespace {
 
@@ -86,6 +91,41 @@ void convert_run(void* destination, const void* source, int64_t count) {
   }
 }
 
+#if defined(__x86_64__)
+bool has_f16c() {
+  static const bool found = [] {
+    __builtin_cpu_init();
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __builtin_cpu_supports("avx") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+  }();
+  return found;
+}
+
+/// Converts the whole vectors, to the bits that narrow_f16 gives, and says how many elements those hold.
+[[gnu::target("avx,f16c")]] int64_t narrow_with_f16c(void* destination, const void* source, int64_t count) {
+  constexpr int64_t kWidth = 8;
+  const __m128i magnitude = _mm_set1_epi16(0x7fff), infinity = _mm_set1_epi16(0x7c00), payload = _mm_set1_epi16(0x1ff);
+  int64_t done = 0;
+  for (; done + kWidth <= count; done += kWidth) {
+    const __m128i halves =
+        _mm256_cvtps_ph(_mm256_loadu_ps(static_cast<const float*>(source) + done), _MM_FROUND_TO_NEAREST_INT);
+    const __m128i is_nan = _mm_cmpgt_epi16(_mm_and_si128(halves, magnitude), infinity);
+    write(static_cast<uint16_t*>(destination) + done, _mm_andnot_si128(_mm_and_si128(is_nan, payload), halves));
+  }
+  return done;
+}
+#endif
+
+void narrow_to_f16(void* destination, const void* source, int64_t count) {
+#if defined(__x86_64__)
+  const int64_t done = has_f16c() ? narrow_with_f16c(destination, source, count) : 0;
+#else
+  const int64_t done = 0;
+#endif
+  convert_run<uint16_t, float, narrow_f16>(static_cast<uint16_t*>(destination) + done,
+                                           static_cast<const float*>(source) + done, count - done);
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) { return kTypes.at(static_cast<size_t>(dtype)).name; }
@@ -98,7 +138,7 @@ uint16_t float_to_bf16(float value) { return narrow_bf16(value); }
 
 void convert_floats(void* destination, DType to, const void* source, DType from, int64_t count) {
   if (from == DType::F32 && to == DType::F16) {
-    convert_run<uint16_t, float, narrow_f16>(destination, source, count);
+    narrow_to_f16(destination, source, count);
   } else if (from == DType::F32 && to == DType::BF16) {
     convert_run<uint16_t, float, narrow_bf16>(destination, source, count);
   } else if (from == DType::F16 && to == DType::F32) {

@@ -3,9 +3,13 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "device/parts.h"
 
 namespace hotgraph {
 namespace {
+
+/// Where a weight is transposed, this many rows use whole cache lines of it.
+constexpr size_t kRowsInGrain = 32;
 
 HostTensor permuted(HostTensor tensor, const Dims& order) {
   tensor.shape = tensor.shape.permuted(order);
@@ -23,22 +27,24 @@ HostTensor in_type(const HostTensor& source, DType dtype) {
 /// Axis order[0] numbers the rows, and the others run along each row.
 Packing pack_rows(std::string_view form, const Operand& weight, const Dims& order) {
   const DType dtype = weight.dtype;
-  const Shape shape = weight.shape.permuted(order);
-  const int64_t length = weight.count() / shape[0];
+  const int64_t count = weight.shape[order[0]];
+  const int64_t length = weight.count() / count;
   const size_t used_bytes = static_cast<size_t>(length) * size_of(dtype);
   const size_t row_bytes = static_cast<size_t>(packed_row_length(length)) * size_of(dtype);
-  const size_t bytes = static_cast<size_t>(shape[0]) * row_bytes;
 
-  auto write = [=](const HostTensor& source, std::byte* destination) {
-    const HostTensor rows = permuted(in_type(source, dtype), order);
-    Strides strides = row_major(shape);
+  auto write = [=](const HostTensor& source, size_t first, size_t end, std::byte* destination) {
+    if (first == end) return;
+    const auto row = [=](size_t at) { return static_cast<int64_t>(at / row_bytes); };
+    const HostTensor rows = in_type(rows_of(permuted(source, order), row(first), row(end)), dtype);
+    Strides strides = row_major(rows.shape);
     strides[0] = packed_row_length(length);
-    copy_strided(destination, strides, rows.data, rows.strides, shape, size_of(dtype));
-    for (size_t row = 0; row < bytes; row += row_bytes) {
-      std::memset(destination + row + used_bytes, 0, row_bytes - used_bytes);
+    copy_strided(destination, strides, rows.data, rows.strides, rows.shape, size_of(dtype));
+    for (size_t at = 0; at < end - first; at += row_bytes) {
+      std::memset(destination + at + used_bytes, 0, row_bytes - used_bytes);
     }
   };
-  return {op::kWeight, cat(form, ' ', dtype), bytes, std::move(write)};
+  const size_t bytes = static_cast<size_t>(count) * row_bytes;
+  return {op::kWeight, cat(form, ' ', dtype), bytes, {}, std::move(write), kRowsInGrain * row_bytes};
 }
 
 }  // namespace

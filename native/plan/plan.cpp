@@ -1,7 +1,9 @@
 #include "plan/plan.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "device/parts.h"
 #include "ir/constant.h"
 
 namespace hotgraph {
@@ -26,11 +28,27 @@ size_t ConstantUse::bytes() const {
   return packing != nullptr ? packing->bytes : TensorType{dtype, constant->type().shape}.bytes();
 }
 
-void ConstantUse::write(std::byte* destination) const {
+void ConstantUse::write(std::byte* destination) const { write_part(constant->host(), 0, bytes(), destination); }
+
+size_t ConstantUse::grain() const {
+  if (packing != nullptr && packing->grain > 0) return packing->grain;
+  const TensorType& type = constant->type();
+  const bool has_rows = packing == nullptr && type.rank() > 0 && type.count() > 0;
+  return has_rows ? bytes() / static_cast<size_t>(type.shape[0]) : std::max<size_t>(bytes(), 1);
+}
+
+void ConstantUse::write_part(const HostTensor& source, size_t first, size_t end, std::byte* destination) const {
   if (packing != nullptr) {
-    packing->write(constant->host(), destination);
-  } else if (bytes() > 0) {
-    std::memcpy(destination, constant->host().converted(dtype).data, bytes());
+    return packing->write_part ? packing->write_part(source, first, end, destination)
+                               : packing->write(source, destination);
+  }
+  if (first == end) return;
+  const auto row = [this](size_t at) { return static_cast<int64_t>(at / grain()); };
+  const HostTensor part = end - first == bytes() ? source : rows_of(source, row(first), row(end));
+  if (part.dtype != dtype && is_row_major(part.shape, part.strides)) {
+    convert_floats(destination, dtype, part.data, part.dtype, part.count());
+  } else {
+    std::memcpy(destination, part.converted(dtype).data, end - first);
   }
 }
 

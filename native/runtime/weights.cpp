@@ -1,8 +1,14 @@
 #include "runtime/weights.h"
 
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
 #include "base/text.h"
 #include "ir/constant.h"
+#include "runtime/conveyor.h"
 #include "runtime/streamer.h"
+#include "runtime/tasks.h"
 
 namespace hotgraph::detail {
 namespace {
@@ -42,6 +48,38 @@ void add_literals(Runtime& runtime, std::span<const ConstantUse> constants, Resi
   for (const size_t i : literals) resident.addresses[i] = block->address(resident.addresses[i].offset);
 }
 
+std::vector<Preparation*> preparations_of(const Plan& plan) {
+  std::vector<Preparation*> distinct;
+  std::unordered_set<Preparation*> seen{nullptr};
+  for (const Step& step : plan.steps) {
+    if (seen.insert(step.kernel->preparation.get()).second) distinct.push_back(step.kernel->preparation.get());
+  }
+  return distinct;
+}
+
+/// Gives each weight a block. Progress counts only these.
+std::vector<std::shared_ptr<Block>> load(Runtime& runtime, std::span<const ConstantUse* const> weights, int threads,
+                                         const Progress& progress) {
+  size_t done = 0, total = 0;
+  for (const ConstantUse* use : weights) total += use->bytes();
+  const auto advance = [&](size_t bytes) {
+    if (progress) progress(done += bytes, total);
+  };
+  std::vector<std::shared_ptr<Block>> blocks;
+  if (!runtime.is_host() && total >= kLeastConveyedBytes) {
+    const auto place = [&](size_t weight) {
+      return blocks.emplace_back(runtime.allocate(weights[weight]->bytes(), Use::Weight))->address();
+    };
+    convey(runtime, weights, threads, place, advance);
+    return blocks;
+  }
+  for (const ConstantUse* use : weights) {
+    blocks.push_back(filled(runtime, use->bytes(), Use::Weight, [&](std::byte* memory) { use->write(memory); }));
+    advance(use->bytes());
+  }
+  return blocks;
+}
+
 }  // namespace
 
 void suggest_streaming(const OutOfMemoryError& error, const Plan& plan) {
@@ -52,28 +90,38 @@ void suggest_streaming(const OutOfMemoryError& error, const Plan& plan) {
 }
 
 ResidentConstants WeightStore::make_resident(const Plan& plan, const Progress& progress, WeightStreamer* streamer) {
+  // Kernels are compiled while the weights travel.
+  const std::vector<Preparation*> preparations = preparations_of(plan);
+  const int preparers = std::min(static_cast<int>(preparations.size()), runtime_->threads() / 2);
+  Tasks preparing(preparations.size(), preparers, [&](size_t i) { preparations[i]->finish(); });
+  preparing.allow(preparations.size());
+
   ResidentConstants resident{std::vector<Address>(plan.constants.size()), {}};
   if (streamer != nullptr) resident.streamed = streamer->admit(plan, progress);
-  const size_t total = weight_bytes(plan);
-  size_t done = 0;
-  for (size_t i = 0; i < plan.constants.size(); ++i) {
-    const ConstantUse& use = plan.constants[i];
-    if (!use.constant->is_weight() || (streamer != nullptr && can_stream(use))) continue;
-    try {
-      const std::scoped_lock lock(mutex_);
-      std::shared_ptr<Block>& block = blocks_[form_of(use)];
-      if (!block) {
-        block = filled(*runtime_, use.bytes(), Use::Weight, [&](std::byte* memory) { use.write(memory); });
-        ++runtime_->counters().weights_packed;
-      }
-      resident.addresses[i] = resident.blocks.emplace_back(block)->address();
-    } catch (const OutOfMemoryError& error) {
-      if (streamer != nullptr) throw;
-      suggest_streaming(error, plan);
+  const auto stays = [&](const ConstantUse& use) {
+    return use.constant->is_weight() && (streamer == nullptr || !can_stream(use));
+  };
+  try {
+    const std::scoped_lock lock(mutex_);
+    std::vector<const ConstantUse*> missing;
+    std::set<WeightForm> seen;
+    for (const ConstantUse& use : plan.constants) {
+      if (stays(use) && !blocks_.contains(form_of(use)) && seen.insert(form_of(use)).second) missing.push_back(&use);
     }
-    if (progress && streamer == nullptr) progress(done += use.bytes(), total);
+    const auto loaded = load(*runtime_, missing, runtime_->threads() - preparers, streamer ? Progress() : progress);
+    for (size_t i = 0; i < missing.size(); ++i) blocks_.emplace(form_of(*missing[i]), loaded[i]);
+    runtime_->counters().weights_packed += missing.size();
+
+    for (size_t i = 0; i < plan.constants.size(); ++i) {
+      if (!stays(plan.constants[i])) continue;
+      resident.addresses[i] = resident.blocks.emplace_back(blocks_.at(form_of(plan.constants[i])))->address();
+    }
+  } catch (const OutOfMemoryError& error) {
+    if (streamer != nullptr) throw;
+    suggest_streaming(error, plan);
   }
   add_literals(*runtime_, plan.constants, resident);
+  for (size_t i = 0; i < preparations.size(); ++i) preparing.collect(i);
   return resident;
 }
 
