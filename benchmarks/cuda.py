@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 import hotgraph as hg
 from benchmarks import exports, floors, with_ops, workers
 from benchmarks.common import (
@@ -100,7 +102,7 @@ def _prepare_form(name: str, export: exports.Export, settings: Settings) -> Call
     def measure() -> Row:
         row: Row = {"bound_us": usual.bound_us(), "run_us": usual.run_us()}
         row["own_us"] = own.bound_us() if own else row["bound_us"]
-        row["error"] = max(loaded.error() for loaded in (usual, own) if loaded)
+        row["error"] = float(np.max([loaded.error() for loaded in (usual, own) if loaded]))  # It keeps a NaN.
         row |= {"steps": len(plan.steps), "arena_over_peak": arena_over_peak(usual.session)}
         return judged(row, ERROR_LIMITS[form.precision])
 

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 import hotgraph as hg
 from benchmarks import floors, random_llama, workers
 from benchmarks.common import Row, Settings, judged, memory_columns, relative_error, uses_cublaslt
@@ -87,7 +89,8 @@ def _prepare(workloads: Sequence[Workload], settings: Settings) -> workers.Measu
         row |= {"floor_tps": workload.floor(), "floor_share": rate / workload.floor()}
         row["steps"] = len(usual.explain(1 if workload.phase == "decode" else PROMPT).steps)
         row |= memory_columns("device", held, file, random_llama.SHAPES[workload.shape].cache_bytes(usual.context))
-        return judged(row | {"error": max(map(_error, {usual, own}))}, ERROR_LIMIT)
+        row["error"] = float(np.max([_error(model) for model in {usual, own}]))  # It keeps a NaN.
+        return judged(row, ERROR_LIMIT)
 
     measures = {}
     for workload in workloads:
