@@ -163,13 +163,13 @@ def conv(kernel, shape, outputs, size, constant=True, stride=1, padding=1, dilat
     return nodes, feeds, constants, formulas.relu(total + exact(feeds["skip"])), kernel
 
 
-def attention(queries, keys, head_dim, masked_keys=0):
+def attention(queries, keys, head_dim, masked_keys=0, shared_mask=False):
     q, k, v = (
         normal(2, 3, queries, head_dim),
         normal(2, 3, keys, head_dim, seed=1),
         normal(2, 3, keys, head_dim, seed=2),
     )
-    mask = normal(2, 1, queries, keys, seed=3)
+    mask = normal(2, 1, 1 if shared_mask else queries, keys, seed=3)
     mask[..., :masked_keys] = -np.inf
     nodes = [
         node("Transpose", "k", "kt", perm=[0, 1, 3, 2]),
@@ -224,21 +224,38 @@ PROBLEMS = {
     "fed weights, transposed": case(matmul, 67, 801, 150, constant=False, transposed=True),
     "stem": case(conv, "conv_gemm", (2, 3, 61, 47), 40, 7, stride=2, padding=3),
     "pointwise": case(conv, "conv_gemm", (1, 100, 30, 23), 70, 1, stride=2, padding=0),
-    "deep window": case(conv, "conv_gemm", (1, 300, 7, 9), 230, 3),
+    "deep window": case(conv, "conv_gemm", (1, 300, 13, 17), 230, 3, stride=2),
     "dilated groups": case(conv, "conv_gemm", (2, 30, 19, 17), 51, 3, dilation=2, groups=3),
     "volume": case(conv, "conv_gemm", (1, 5, 9, 10, 11), 19, 3),
     "fed filters": case(conv, "conv_gemm", (1, 35, 12, 13), 37, 3, constant=False),
     "depthwise": case(conv, "conv_depthwise", (2, 91, 29, 31), 91, 5, stride=2, padding=2, groups=91),
+    **{
+        f"depthwise {size} by {stride}": case(
+            conv, "conv_depthwise", (1, 35, 9, 21), 35, size, stride=stride, groups=35
+        )
+        for size, stride in [(3, 1), (3, 2), (3, 3), (4, 1), (5, 1), (7, 1), (7, 2)]
+    },
+    "depthwise, few channels": case(conv, "conv_depthwise", (2, 3, 17, 19), 3, 3, groups=3),
+    "depthwise, padded wide": case(conv, "conv_depthwise", (1, 16, 2, 1), 16, 3, padding=12, groups=16),
+    "depthwise signal": case(conv, "conv_depthwise", (2, 40, 901), 40, 5, stride=2, padding=2, groups=40),
+    "depthwise signal, dilated": case(conv, "conv_depthwise", (1, 24, 300), 24, 3, padding=9, dilation=9, groups=24),
+    "depthwise volume": case(conv, "conv_depthwise", (2, 17, 5, 6, 11), 17, 3, groups=17),
     "winograd": case(conv, "conv_winograd", (1, 256, 14, 14), 256, 3),
     "winograd in chunks": case(conv, "conv_winograd", (3, 35, 61, 58), 45, 3),
+    "winograd, fewest channels": case(conv, "conv_winograd", (1, 16, 45, 50), 17, 3),
+    "winograd, wide": case(conv, "conv_winograd", (1, 300, 7, 11), 230, 3),
+    "winograd, wide in chunks": case(conv, "conv_winograd", (2, 1100, 30, 26), 61, 3),
+    "too few pixels for a wide winograd": case(conv, "conv_gemm", (1, 300, 4, 4), 230, 3),
     "winograd unpadded": case(conv, "conv_winograd", (2, 40, 3, 12), 33, 3, padding=0),
     "winograd padded wide": case(conv, "conv_winograd", (1, 32, 2, 1), 32, 3, padding=4),
     "attention": case(attention, 53, 601, 20),
     "attention, first piece masked": case(attention, 7, 530, 72, masked_keys=300),
+    "attention, one mask for all": case(attention, 211, 300, 32, masked_keys=260, shared_mask=True),
     "transpose": case(transposing_map, (3, 301, 203), [0, 2, 1]),
     "short inner axes": case(transposing_map, (2, 9001, 3, 2), [1, 3, 0, 2]),
     "sum of rows": case(reduce_sum, (37, 5003), [1]),
     "sum of columns": case(reduce_sum, (301, 1100), [0]),
+    "sum of columns around an axis": case(reduce_sum, (3, 5, 70, 39), [0, 2]),
     "sum of all": case(reduce_sum, (1200, 1001), [0, 1]),
     "sum around an axis": case(reduce_sum, (41, 67, 53), [0, 2]),
     "long norm": case(layer_norm, 5, 100_003),

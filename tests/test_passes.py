@@ -24,6 +24,11 @@ ACTIVATIONS = {
     "fast gelu": ("gelu_tanh", lambda x: 0.5 * x * (1 + (x * TANH_FACTOR * (1 + 0.044715 * x * x)).Tanh())),
     "silu": ("silu", lambda x: x.Sigmoid() * x),
     "relu6": ("clamp", lambda x: x.Clip(0, 6)),
+    "hard swish": ("hard_swish", lambda x: x.HardSwish()),
+    "hard swish by its gate": ("hard_swish", lambda x: x.HardSigmoid(alpha=1 / 6) * x),
+    "hard swish by relu6": ("hard_swish", lambda x: x * (x + 3).Clip(0, 6) / 6),
+    "leaky relu": ("leaky_relu", lambda x: x.LeakyRelu(alpha=0.2)),
+    "leaky relu by a choice": ("leaky_relu", lambda x: x.Greater(0).Where(x, x * 0.3)),
 }
 
 
@@ -32,6 +37,20 @@ def test_an_activation_joins_the_epilogue(f, runtime, name):
     activation, spell = ACTIVATIONS[name]
     y = spell(f.input(2, 5, 24) @ f.weight(24, 80) * 4 + f.weight(80)) + f.input(2, 5, 80)
     assert f.ops(runtime, y) == [f"MatMul scale=4 {activation} +bias +residual"]
+
+
+NEAR_MISSES = {
+    "another gate": lambda x: x.HardSigmoid() * x,
+    "a gate that is read twice": lambda x: (lambda gate: gate * x - gate)(x.HardSigmoid(alpha=1 / 6)),
+    "a sum that is read again": lambda x: x.LeakyRelu() - x,
+    "the larger of x and twice x": lambda x: x.Max(x * 2),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_what_only_resembles_an_activation_stays_a_map(f, runtime, name):
+    product, rest = f.ops(runtime, NEAR_MISSES[name](f.input(5, 24) @ f.weight(24, 80)))
+    assert (product, rest.split()[0]) == ("MatMul", "Map")
 
 
 def test_another_constant_is_not_gelu(f, runtime):

@@ -1,6 +1,7 @@
 // Attention without the matrix of scores. Keys and values are first packed into panels. A task then takes a block of
-// one head's queries through the keys, a piece at a time, with a running softmax, and sums into the result itself.
-// Both products are bound by multiply-adds; with short heads the exponentials cost about half as much again.
+// one head's queries through the keys, a piece at a time, with a running softmax, and sums into the result itself. The
+// piece stays in the second-level cache for the whole block, and the scores of a band of it in the first. Both products
+// are bound by multiply-adds; with short heads the exponentials cost about a quarter as much again.
 
 #include <limits>
 
@@ -9,9 +10,11 @@
 namespace hotgraph::cpu {
 namespace {
 
-// The scores of a block and a piece take 24 KiB. The piece is a multiple of every panel width.
-constexpr int64_t kBlockQueries = 24;
+// The scores of a band and a piece take 12 KiB. The piece is a multiple of every panel width.
+constexpr int64_t kBandQueries = 12;
 constexpr int64_t kPieceKeys = 256;
+constexpr int64_t kMostBlockQueries = 16 * kBandQueries;
+constexpr float kUnseen = -std::numeric_limits<float>::infinity();
 
 enum AttentionInput : uint8_t { kQuery, kKey, kValue, kMask };
 
@@ -31,6 +34,8 @@ class AttentionKernel final : public Kernel {
         workers_(context.pool.workers_for(batch_ * heads_ * queries_ * keys_ * (head_dim_ + value_dim_) / 8)) {
     name = "attention";
     for (size_t i = 0; i < problem.inputs.size(); ++i) strides_[i] = problem.inputs[i].strides;
+    const int64_t wanted = ceil_div(workers_ == 1 ? 1 : workers_ * ThreadPool::kTasksPerWorker, batch_ * heads_);
+    block_ = round_up(ceil_div(queries_, std::max(wanted, ceil_div(queries_, kMostBlockQueries))), kBandQueries);
     group_.add(packed_count(context.simd, head_dim_, keys_));
     values_offset_ = group_.add(packed_count(context.simd, keys_, value_dim_));
     scratch_bytes = static_cast<size_t>(batch_ * groups_) * group_.bytes();
@@ -38,9 +43,9 @@ class AttentionKernel final : public Kernel {
 
   void launch(Stream&, const Arguments& arguments) const override {
     context_.pool.run(batch_ * groups_, workers_, [&](int64_t group, int) { pack(arguments, group); });
-    const int64_t blocks = ceil_div(queries_, kBlockQueries);
+    const int64_t blocks = ceil_div(queries_, block_);
     context_.pool.run(batch_ * heads_ * blocks, workers_, [&](int64_t task, int) {
-      attend(arguments, task / blocks / heads_, task / blocks % heads_, task % blocks * kBlockQueries);
+      attend(arguments, task / blocks / heads_, task / blocks % heads_, task % blocks * block_);
     });
   }
 
@@ -66,61 +71,84 @@ class AttentionKernel final : public Kernel {
     return attention_.causal ? std::max<int64_t>(query + keys_ - queries_ + 1, 0) : keys_;
   }
 
-  /// Turns one query's scores for a piece into weights. Gives the factor by which the earlier ones shrink.
-  float weigh(RunningSoftmax& state, float* scores, const float* mask, int64_t seen, int64_t count) const {
+  /// Some queries of one head.
+  struct Band {
+    int64_t first, rows;
+    const float* queries;
+    const float* mask;
+    float* y;
+    RunningSoftmax* states;
+  };
+
+  /// A mask that is the same for all queries is the bias of the first product.
+  bool mask_is_bias() const {
+    return !strides_[kMask].empty() && (strides_[kMask][2] == 0 || queries_ == 1) && strides_[kMask][3] == 1;
+  }
+
+  void add_mask(float* scores, const float* mask, int64_t count) const {
     std::array<float, kPieceKeys> gathered;
-    if (mask && strides_[kMask][3] != 1) {
-      copy_block({gathered.data(), 0, 1}, {mask, 0, strides_[kMask][3]}, 1, seen, sizeof(float));
+    if (strides_[kMask][3] != 1) {
+      copy_block({gathered.data(), 0, 1}, {mask, 0, strides_[kMask][3]}, 1, count, sizeof(float));
       mask = gathered.data();
     }
-    std::fill(scores + seen, scores + count, 0.0F);
-    return context_.simd.softmax_piece(state, scores, mask, seen);
+    context_.simd.finish({scores, 0, mask, nullptr, {}}, scores, 0, 1, count);
+  }
+
+  /// The first band of a block fetches the next piece.
+  void attend_to_piece(const Band& band, const float* packed, int64_t key, bool fetches) const {
+    const Routines& simd = context_.simd;
+    const int64_t count = std::min(kPieceKeys, std::max<int64_t>(keys_seen_by(band.first + band.rows - 1), 1) - key);
+    if (count <= 0) return;
+    const int64_t width = round_up(count, ScratchLayout::kLine);
+    const int64_t ahead = fetches ? kPieceKeys : 0;
+    const float* keys = packed + key * head_dim_;
+    const float* values = packed + values_offset_ + key * simd.panel_width;
+    const float* mask = band.mask ? band.mask + key * strides_[kMask][3] : nullptr;
+
+    alignas(64) std::array<float, kBandQueries * kPieceKeys> scores;
+    const Output scaled{scores.data(), width, mask_is_bias() ? mask : nullptr, nullptr, {.scale = attention_.scale}};
+    multiply(simd, {band.queries, strides_[kQuery][2], keys, head_dim_ * simd.panel_width, band.rows, head_dim_, count,
+                    false, scaled, keys + ahead * head_dim_});
+    for (int64_t row = 0; row < band.rows; ++row) {
+      float* line = scores.data() + row * width;
+      if (mask && !scaled.bias) add_mask(line, mask + row * strides_[kMask][2], count);
+      std::fill(line + std::clamp<int64_t>(keys_seen_by(band.first + row) - key, 0, count), line + width, kUnseen);
+    }
+
+    std::array<float, kBandQueries> shrinks;
+    simd.softmax_pieces(band.states, shrinks.data(), scores.data(), band.rows, width);
+    const Output sums{band.y, result_strides_[2], nullptr, nullptr, {}};
+    for (int64_t row = 0; key != 0 && row < band.rows; ++row) {
+      const float shrink = shrinks[static_cast<size_t>(row)];
+      if (shrink != 1) simd.scale(band.y + row * sums.stride, shrink, value_dim_);
+    }
+    multiply(simd, {scores.data(), width, values, keys_ * simd.panel_width, band.rows, count, value_dim_, key != 0,
+                    sums, values + ahead * simd.panel_width});
   }
 
   void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t first) const {
-    const Routines& simd = context_.simd;
-    const int64_t rows = std::min(kBlockQueries, queries_ - first);
-    const float* keys = arguments.scratch.as<float>() + (batch * groups_ + head / (heads_ / groups_)) * group_.count();
-    const float* values = keys + values_offset_;
+    const int64_t rows = std::min(block_, queries_ - first);
+    const float* packed =
+        arguments.scratch.as<float>() + (batch * groups_ + head / (heads_ / groups_)) * group_.count();
     const int64_t stride = result_strides_[2];
     float* y = arguments.result.as<float>() + batch * result_strides_[0] + head * result_strides_[1] + first * stride;
 
-    alignas(64) std::array<float, kBlockQueries * kPieceKeys> scores;
-    std::array<RunningSoftmax, kBlockQueries> states{};
-    states.fill({-std::numeric_limits<float>::infinity(), 0});
-    const int64_t end = std::max<int64_t>(keys_seen_by(first + rows - 1), 1);
-    for (int64_t key = 0; key < end; key += kPieceKeys) {
-      const int64_t count = std::min(kPieceKeys, end - key);
-      const int64_t width = round_up(count, ScratchLayout::kLine);
-      multiply(simd, {row_of(arguments, kQuery, batch, head, first),
-                      strides_[kQuery][2],
-                      keys + key * head_dim_,
-                      head_dim_ * simd.panel_width,
-                      rows,
-                      head_dim_,
-                      count,
-                      false,
-                      {scores.data(), width, nullptr, nullptr, {.scale = attention_.scale}}});
-      for (int64_t row = 0; row < rows; ++row) {
-        const float* mask = row_of(arguments, kMask, batch, head, first + row);
-        const float shrink = weigh(states[static_cast<size_t>(row)], scores.data() + row * width,
-                                   mask ? mask + key * strides_[kMask][3] : nullptr,
-                                   std::clamp<int64_t>(keys_seen_by(first + row) - key, 0, count), count);
-        if (key != 0 && shrink != 1) simd.scale(y + row * stride, shrink, value_dim_);
+    std::array<RunningSoftmax, kMostBlockQueries> states;
+    std::fill_n(states.begin(), rows, RunningSoftmax{kUnseen, 0});
+    for (int64_t key = 0; key < keys_; key += kPieceKeys) {
+      for (int64_t row = 0; row < rows; row += kBandQueries) {
+        const Band band{first + row,
+                        std::min(kBandQueries, rows - row),
+                        row_of(arguments, kQuery, batch, head, first + row),
+                        row_of(arguments, kMask, batch, head, first + row),
+                        y + row * stride,
+                        states.data() + row};
+        attend_to_piece(band, packed, key, row == 0);
       }
-      multiply(simd, {scores.data(),
-                      width,
-                      values + key * simd.panel_width,
-                      keys_ * simd.panel_width,
-                      rows,
-                      count,
-                      value_dim_,
-                      key != 0,
-                      {y, stride, nullptr, nullptr, {}}});
     }
     for (int64_t row = 0; row < rows; ++row) {
       const float sum = states[static_cast<size_t>(row)].sum;
-      simd.scale(y + row * stride, sum == 0 && attention_.zero_masked_rows ? 0 : 1 / sum, value_dim_);
+      context_.simd.scale(y + row * stride, sum == 0 && attention_.zero_masked_rows ? 0 : 1 / sum, value_dim_);
     }
   }
 
@@ -130,6 +158,7 @@ class AttentionKernel final : public Kernel {
   std::array<Strides, 4> strides_;
   Strides result_strides_;
   int workers_;
+  int64_t block_ = 0;    ///< The queries in a task.
   ScratchLayout group_;  ///< The packed keys and values of one group.
   int64_t values_offset_ = 0;
 };

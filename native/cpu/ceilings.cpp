@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cpu/memory.h"
+#include "cpu/panels.h"
 
 namespace hotgraph::cpu {
 namespace {
@@ -23,20 +24,20 @@ double least_seconds(int tries, const Work& work) {
 
 /// Each worker multiplies one register tile again and again, from its own L1 cache.
 double measure_flops(Context context, int workers) {
-  constexpr int64_t kDepth = 96, kRounds = 2000;
+  constexpr int64_t kDepth = 96, kPanels = 4, kRounds = 500;
   const int64_t width = context.simd.panel_width;
-  const int64_t floats = (kDepth + kTileRows) * width + kTileRows * kDepth;
+  const int64_t floats = (kDepth + kTileRows * kPanels) * width + kTileRows * kDepth;
   const auto memory = allocate_buffer(workers * floats * sizeof(float));
   std::memset(memory->data(), 0, memory->bytes());
   const auto multiply = [&](int64_t task, int) {
     float* const panel = reinterpret_cast<float*>(memory->data()) + task * floats;
     float* const sums = panel + kDepth * width;
-    const Run run{0, kDepth};
-    Strip strip{{}, kTileRows, &run, 1, panel, 0, width, panel, false, {sums, width, nullptr, nullptr, {}}};
-    for (int row = 0; row < kTileRows; ++row) strip.a[row] = sums + kTileRows * width + row * kDepth;
-    for (int64_t round = 0; round < kRounds; ++round) context.simd.multiply(strip);
+    const Output output{sums, kPanels * width, nullptr, nullptr, {}};
+    const SmallProduct product{
+        sums + kTileRows * kPanels * width, kDepth, panel, 0, kTileRows, kDepth, kPanels * width, false, output};
+    for (int64_t round = 0; round < kRounds; ++round) cpu::multiply(context.simd, product);
   };
-  const auto flops = static_cast<double>(2 * kDepth * kTileRows * width * kRounds * workers);
+  const auto flops = static_cast<double>(2 * kDepth * kTileRows * kPanels * width * kRounds * workers);
   return flops / least_seconds(12, [&] { context.pool.run(workers, workers, multiply); });
 }
 

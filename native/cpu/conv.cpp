@@ -1,8 +1,7 @@
 // Conv on channels-last images.
 //
 // In general it is a BlockedProduct whose rows are output pixels, and whose runs are the stretches of the window that
-// are adjacent in memory. No matrix of patches is made: only an image that needs padding is copied, once. A depthwise
-// Conv has no sum over channels, and runs directly with vectors along them.
+// are adjacent in memory. No matrix of patches is made: only an image that needs padding is copied, once.
 
 #include "cpu/conv.h"
 
@@ -31,6 +30,28 @@ void ConvKernel::pack_weights_as(std::string form, int64_t count, Pack pack) {
   }
   if (shuffle_ > 1) sums_offset_ = scratch_.add(window_.batch * window_.out_pixels() * window_.out_channels);
   scratch_bytes = scratch_.bytes();
+}
+
+void ConvKernel::pack_weights_as_panels(int64_t groups) {
+  const int64_t count = groups * packed_count(context_.simd, window_.taps() * window_.in_channels / groups,
+                                              window_.out_channels / groups);
+  const auto pack = [context = context_, groups](const Filters& filters, float* packed) {
+    const int64_t width = context.simd.panel_width;
+    const int64_t outputs = filters.shape[0] / groups;
+    const int64_t inputs = filters.shape[1];
+    const int64_t depth = element_count(filters.shape) / filters.shape[0];
+    const int64_t panels = ceil_div(outputs, width);
+    const int workers = context.pool.workers_for(filters.shape[0] * depth);
+    context.pool.run(groups * panels, workers, [&](int64_t panel, int) {
+      const int64_t column = panel % panels * width;
+      for (int64_t tap = 0; tap * inputs < depth; ++tap) {
+        pack_panels(context.simd, packed + (panel * depth + tap * inputs) * width, 0,
+                    corner_of(filters.tap(tap), filters.dtype, 0, panel / panels * outputs + column), filters.dtype,
+                    inputs, std::min(width, outputs - column));
+      }
+    });
+  };
+  pack_weights_as(cat("conv", context_.simd.panel_width, '/', groups), count, pack);
 }
 
 void ConvKernel::launch(Stream&, const Arguments& arguments) const {
@@ -110,31 +131,10 @@ class ProductConv final : public ConvKernel {
         product_(context, product_shape(window, image_, conv.groups)) {
     name = "conv_gemm";
     if (pads()) scratch_.add(element_count({window.batch, image_[0], image_[1], image_[2], window.in_channels}));
-    pack_weights_as(cat("conv", context.simd.panel_width, '/', conv.groups), conv.groups * group_count_,
-                    [context, groups = conv.groups](const Filters& filters, float* packed) {
-                      pack(context, filters, groups, packed);
-                    });
+    pack_weights_as_panels(conv.groups);
   }
 
  private:
-  /// For each group, the panels of a matrix [taps * inputs, outputs].
-  static void pack(Context context, const Filters& filters, int64_t groups, float* packed) {
-    const int64_t width = context.simd.panel_width;
-    const int64_t outputs = filters.shape[0] / groups;
-    const int64_t inputs = filters.shape[1];
-    const int64_t depth = element_count(filters.shape) / filters.shape[0];
-    const int64_t panels = ceil_div(outputs, width);
-    const int workers = context.pool.workers_for(filters.shape[0] * depth);
-    context.pool.run(groups * panels, workers, [&](int64_t panel, int) {
-      const int64_t column = panel % panels * width;
-      for (int64_t tap = 0; tap * inputs < depth; ++tap) {
-        pack_panels(context.simd, packed + (panel * depth + tap * inputs) * width, 0,
-                    corner_of(filters.tap(tap), filters.dtype, 0, panel / panels * outputs + column), filters.dtype,
-                    inputs, std::min(width, outputs - column));
-      }
-    });
-  }
-
   bool pads() const { return image_ != window_.in; }
 
   /// Threads share the elements and not the lines, since a signal is a single line.
@@ -179,38 +179,6 @@ class ProductConv final : public ConvKernel {
   BlockedProduct product_;
 };
 
-class DepthwiseConv final : public ConvKernel {
- public:
-  DepthwiseConv(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
-      : ConvKernel(context, problem, conv, window),
-        workers_(context.pool.workers_for(problem.result.count() * window.taps() / 4)) {
-    name = "conv_depthwise";
-    const int64_t channels = window.in_channels;
-    const int64_t taps = window.taps();
-    pack_weights_as("depthwise", taps * channels, [=](const Filters& filters, float* packed) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        read_floats(context.simd, packed + tap * channels, channels, filters.tap(tap), filters.dtype, 1, channels);
-      }
-    });
-  }
-
- private:
-  void convolve(const float* x, const float* weights, const Output& output, float*) const override {
-    const int64_t channels = window_.in_channels;
-    context_.pool.run_ranges(line_count(window_), workers_, [&](int64_t first, int64_t last, int) {
-      for (int64_t line = first; line < last; ++line) {
-        const Output y = corner_of(output, line * window_.out[2], 0);
-        for_each_patch(window_, x, weights, line, [&](const Patch<float>& patch, const Axes& out) {
-          context_.simd.patch_dot(patch, y.data + out[2] * channels);
-        });
-        context_.simd.finish(y, y.data, channels, window_.out[2], channels);
-      }
-    });
-  }
-
-  int workers_;
-};
-
 /// One line of a float64 Conv, in plain loops.
 void convolve_plainly(const WindowGeometry& window, const Operand& filters, const Arguments& arguments, int64_t line) {
   const int64_t inputs = filters.shape[1];
@@ -250,7 +218,7 @@ Selection select(Context context, const Problem& problem, const op::Conv& conv) 
   }
   if (filters.dtype != DType::F32) return {nullptr, "it takes float32 or float64"};
   if (conv.groups == window.in_channels && conv.groups == window.out_channels) {
-    return {std::make_unique<DepthwiseConv>(context, problem, conv, window)};
+    return {depthwise_conv(context, problem, conv, window)};
   }
   if (auto kernel = winograd_conv(context, problem, conv, window)) return {std::move(kernel)};
   return {std::make_unique<ProductConv>(context, problem, conv, window)};

@@ -33,6 +33,8 @@ class ConvKernel : public Kernel {
 
   /// Ends the constructor of a derived class, after its additions to `scratch_`. `pack` fills `count` floats.
   void pack_weights_as(std::string form, int64_t count, Pack pack);
+  /// The same, for the usual form: for each group, the panels of a matrix [taps * inputs, outputs].
+  void pack_weights_as_panels(int64_t groups);
 
   virtual void convolve(const float* x, const float* weights, const Output& output, float* scratch) const = 0;
 
@@ -50,6 +52,9 @@ class ConvKernel : public Kernel {
   Pack pack_at_launch_;
   int64_t packed_offset_ = 0, sums_offset_ = 0;
 };
+
+std::unique_ptr<Kernel> depthwise_conv(Context context, const Problem& problem, const op::Conv& conv,
+                                       const WindowGeometry& window);
 
 /// Null unless Winograd's method applies and pays.
 std::unique_ptr<Kernel> winograd_conv(Context context, const Problem& problem, const op::Conv& conv,

@@ -48,13 +48,8 @@ void pack_panels(const Routines& simd, float* to, int64_t panel_stride, Block<co
 
 void multiply(const Routines& simd, const SmallProduct& product) {
   const Run run{0, product.depth};
-  Strip strip{{}, 0, &run, 1, product.b, product.panel_stride, product.columns, product.b, product.accumulate, {}};
-  for_each_strip(product.rows, [&](int64_t first, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) strip.a[i] = product.a + (first + i) * product.a_stride;
-    strip.rows = count;
-    strip.output = corner_of(product.output, first, 0);
-    simd.multiply(strip);
-  });
+  simd.multiply({product.a, product.a_stride, nullptr, product.rows, &run, 1, product.b, product.panel_stride,
+                 product.columns, product.ahead ? product.ahead : product.b, product.accumulate, product.output});
 }
 
 }  // namespace hotgraph::cpu

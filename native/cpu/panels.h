@@ -60,6 +60,7 @@ struct SmallProduct {
   int64_t rows, depth, columns;
   bool accumulate;
   Output output;
+  const float* ahead = nullptr;  ///< See ProductBlock.
 };
 void multiply(const Routines& simd, const SmallProduct& product);
 

@@ -1,9 +1,11 @@
 // A task is one block of the result. Its part of B, one slab of the depth at a time, stays in the second-level cache
-// while strips of six rows pass over it, and the first strips fetch the next part from memory. A is never packed.
+// while strips of six rows pass over it and fetch the next part from memory. A is never packed.
 // Multiply-adds bound it from about 30 rows up, and below that the reading of B. The slabs depend on the depth alone,
 // so the number of threads never changes a sum.
 
 #include "cpu/product.h"
+
+#include <numeric>
 
 namespace hotgraph::cpu {
 namespace {
@@ -14,32 +16,23 @@ constexpr int64_t kBlockFloats = 48 << 10;
 constexpr int64_t kBlockRows = 192;
 constexpr int64_t kFewestBlockRows = 24;
 
-/// Steps through the rows of A without dividing.
-class RowWalker {
- public:
-  RowWalker(const RowLayout& layout, int64_t row) : layout_(layout) {
-    for (size_t axis = index_.size(); axis-- > 0 && row != 0; row /= layout.extents[axis]) {
-      index_[axis] = row % layout.extents[axis];
-      offset_ += index_[axis] * layout.strides[axis];
-    }
+/// Writes where some rows of A start.
+void locate_rows(const RowLayout& layout, int64_t first, int64_t count, int64_t* offsets) {
+  const int64_t length = layout.extents[3];
+  const int64_t stride = layout.strides[3];
+  std::array<int64_t, 4> index{};
+  for (size_t axis = index.size(); axis-- > 0 && first != 0; first /= layout.extents[axis]) {
+    index[axis] = first % layout.extents[axis];
   }
-
-  int64_t next() {
-    const int64_t offset = offset_;
-    for (size_t axis = index_.size(); axis-- > 0;) {
-      offset_ += layout_.strides[axis];
-      if (++index_[axis] < layout_.extents[axis]) break;
-      offset_ -= index_[axis] * layout_.strides[axis];
-      index_[axis] = 0;
-    }
-    return offset;
+  while (count > 0) {
+    int64_t offset = std::inner_product(index.begin(), index.end(), layout.strides.begin(), int64_t{0});
+    const int64_t piece = std::min(count, length - index[3]);
+    for (int64_t i = 0; i < piece; ++i, offset += stride) *offsets++ = offset;
+    count -= piece;
+    index[3] = 0;
+    for (size_t axis = 3; axis-- > 0 && ++index[axis] == layout.extents[axis];) index[axis] = 0;
   }
-
- private:
-  const RowLayout& layout_;
-  std::array<int64_t, 4> index_{};
-  int64_t offset_ = 0;
-};
+}
 
 }  // namespace
 
@@ -117,33 +110,30 @@ void BlockedProduct::run_block(const Operands& operands, int64_t block, float* s
   const Output partial{last.data, last.stride, nullptr, nullptr, {}};
   const auto* panels = static_cast<const float*>(operands.b.data);
 
-  Strip strip{};
-  strip.columns = std::min(block_columns_, columns_ - column);
-  strip.panel_stride = (packed_ ? depth_ : slab_depth_) * simd.panel_width;
+  std::array<int64_t, kBlockRows> offsets;
+  locate_rows(layout_, first_row, rows, offsets.data());
+
+  ProductBlock part{};
+  part.a = operands.a;
+  part.offsets = offsets.data();
+  part.rows = rows;
+  part.columns = std::min(block_columns_, columns_ - column);
+  part.panel_stride = (packed_ ? depth_ : slab_depth_) * simd.panel_width;
   for (const Slab& slab : slabs_) {
     const bool finishes = &slab == &slabs_.back();
-    const float* next = nullptr;
     if (packed_) {
-      strip.b = panels + column * depth_ + slab.start * simd.panel_width;
-      next = finishes ? panels + panels_after(block) : strip.b + slab.depth * simd.panel_width;
+      part.b = panels + column * depth_ + slab.start * simd.panel_width;
+      part.ahead = finishes ? panels + panels_after(block) : part.b + slab.depth * simd.panel_width;
     } else {
-      pack_panels(simd, scratch, strip.panel_stride, corner_of(operands.b, DType::F32, slab.start, column), DType::F32,
-                  slab.depth, strip.columns);
-      next = strip.b = scratch;
+      pack_panels(simd, scratch, part.panel_stride, corner_of(operands.b, DType::F32, slab.start, column), DType::F32,
+                  slab.depth, part.columns);
+      part.ahead = part.b = scratch;
     }
-    strip.runs = &runs_[slab.first_run];
-    strip.run_count = slab.run_count;
-    strip.accumulate = slab.start != 0;
-    RowWalker walker(layout_, first_row);
-    int64_t strips = 0;
-    for_each_strip(rows, [&](int64_t first, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) strip.a[i] = operands.a + walker.next();
-      strip.rows = count;
-      strip.ahead =
-          strips < kStripsPerFetch ? next + strips++ * (slab_depth_ / kStripsPerFetch) * simd.panel_width : strip.b;
-      strip.output = corner_of(finishes ? last : partial, first, 0);
-      simd.multiply(strip);
-    });
+    part.runs = &runs_[slab.first_run];
+    part.run_count = slab.run_count;
+    part.accumulate = slab.start != 0;
+    part.output = finishes ? last : partial;
+    simd.multiply(part);
   }
 }
 

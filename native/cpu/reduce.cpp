@@ -149,6 +149,14 @@ class ReduceKernel final : public Kernel {
 
     for (int64_t line = 0; line < reduced_count_; line += length) {
       const int64_t start = base + offset_of(line, loop_.reduced, loop_.reduced_strides);
+      if constexpr (std::is_same_v<Fold, Total<double, Kind::Sum>> || std::is_same_v<Fold, Total<double, Kind::Mean>>) {
+        if (runs_along_kept_ && source_type_ == DType::F32 && kept_stride == 1) {
+          for (int64_t i = 0; i < count; ++i) run[static_cast<size_t>(i)] = folds[i].value;
+          context_.simd.add_columns(run.data(), input<float>(arguments, 0) + start, stride, length, count);
+          for (int64_t i = 0; i < count; ++i) folds[i].value = run[static_cast<size_t>(i)];
+          continue;
+        }
+      }
       if (runs_along_kept_) {
         for (int64_t position = 0; position < length; ++position) {
           read(run.data(), kWideType<T>, arguments, start + position * stride, kept_stride, count);

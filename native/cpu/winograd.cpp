@@ -3,10 +3,15 @@
 // The result is cut into tiles of 4 x 4 pixels. For a chunk of them that fits the cache, the 6 x 6 input pixels of each
 // become one row in each of 36 planes; each plane is multiplied by its own matrix of weights; and the 36 products turn
 // back into pixels. An infinity or a NaN in the input spoils all of the tiles that read it.
+//
+// A narrow layer's weights are transformed once. A wide one's stay in the usual panels and are transformed in the
+// cache, a slab at a time, since four times as many would cost too much memory. Where there are enough tiles,
+// each thread takes whole chunks, and otherwise they share each of the three steps.
+
+#include <vector>
 
 #include "base/text.h"
 #include "cpu/conv.h"
-#include "cpu/product.h"
 
 namespace hotgraph::cpu {
 namespace {
@@ -16,13 +21,19 @@ constexpr int64_t kSide = 6;
 constexpr int64_t kPlanes = kSide * kSide;
 constexpr int64_t kTaps = 9;
 
-/// With fewer channels the transforms cost more than they save. With more weights, reading them does, because such
-/// layers tend to have small images. The image itself has no say, or a new shape could mean packing anew.
-constexpr int64_t kFewestChannels = 32;
-constexpr int64_t kMostFilters = int64_t{256} * 256;
+// Measured on Zen 3.
+/// With fewer channels the transforms cost more than they save. It is also the widest vector.
+constexpr int64_t kFewestChannels = 16;
+constexpr int64_t kMostNarrowFilters = int64_t{256} * 256;
+/// Transforming a filter at run time takes as long as this many multiply-adds with it.
+constexpr int64_t kTransformCost = 256;
+constexpr int64_t kSlabDepth = 64;
+constexpr int64_t kBlockFloats = 16 << 10;
+constexpr int64_t kChunkFloats = 64 << 10;
+constexpr int64_t kFewestOwnTiles = 24;
+constexpr int64_t kSharedTiles = 96;
 
-constexpr int64_t kChunkFloatsPerWorker = 256 << 10;
-constexpr int64_t kFewestChunkTiles = 64;
+bool is_narrow(const WindowGeometry& window) { return window.in_channels * window.out_channels <= kMostNarrowFilters; }
 
 /// The distance between planes of this many floats: an odd number of cache lines, so that they fall into different
 /// sets.
@@ -46,7 +57,7 @@ void transform_filters(Context context, const Filters& filters, float* packed) {
                     corner_of(filters.tap(tap), filters.dtype, row, panel * width), filters.dtype, rows,
                     std::min(width, outputs - panel * width));
       }
-      simd.winograd_filters(taps.data(), packed + (panel * inputs + row) * width, plane, rows * width);
+      simd.winograd_filters(taps.data(), rows * width, packed + (panel * inputs + row) * width, plane, rows * width);
     }
   });
 }
@@ -55,23 +66,27 @@ class WinogradConv final : public ConvKernel {
  public:
   WinogradConv(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
       : ConvKernel(context, problem, conv, window),
+        inputs_(window.in_channels),
+        outputs_(window.out_channels),
         tiles_down_(ceil_div(window.out[1], kTile)),
         tiles_across_(ceil_div(window.out[2], kTile)),
         tiles_(window.batch * tiles_down_ * tiles_across_),
-        workers_(context.pool.workers_for(tiles_ * kPlanes * window.in_channels)),
-        chunk_(chunk_tiles()),
-        input_plane_(plane_stride(chunk_ * window.in_channels)),
-        output_plane_(plane_stride(chunk_ * window.out_channels)),
-        weight_plane_(plane_stride(packed_count(context.simd, window.in_channels, window.out_channels))),
-        zeros_(static_cast<size_t>(window.in_channels)),
-        product_(context, {.batch = kPlanes,
-                           .rows = {{1, 1, 1, chunk_}, {0, 0, 0, window.in_channels}},
-                           .runs = {{0, window.in_channels}},
-                           .columns = window.out_channels}) {
+        zeros_(static_cast<size_t>(inputs_)) {
     name = "conv_winograd";
-    scratch_.add(kPlanes * (input_plane_ + output_plane_));
-    pack_weights_as(cat("winograd", context.simd.panel_width), kPlanes * weight_plane_,
-                    [context](const Filters& filters, float* packed) { transform_filters(context, filters, packed); });
+    cut_chunks(context.pool.workers_for(tiles_ * kPlanes * inputs_ * ceil_div(outputs_, kFewestChannels)));
+    input_plane_ = plane_stride(ceil_div(tiles_, chunks_) * inputs_);
+    output_plane_ = plane_stride(ceil_div(tiles_, chunks_) * outputs_);
+    scratch_.add(chunk_workers_ * kPlanes * (input_plane_ + output_plane_));
+    if (is_narrow(window)) {
+      weight_plane_ = plane_stride(packed_count(context.simd, inputs_, outputs_));
+      pack_weights_as(
+          cat("winograd", context.simd.panel_width), kPlanes * weight_plane_,
+          [context](const Filters& filters, float* packed) { transform_filters(context, filters, packed); });
+    } else {
+      weight_plane_ = plane_stride(kSlabDepth * context.simd.panel_width);
+      slabs_offset_ = scratch_.add(step_workers_ * kPlanes * weight_plane_);
+      pack_weights_as_panels(1);
+    }
   }
 
  private:
@@ -80,73 +95,143 @@ class WinogradConv final : public ConvKernel {
     int64_t image, row, column;
   };
 
-  int64_t chunk_tiles() const {
-    const int64_t fitting = workers_ * kChunkFloatsPerWorker / (kPlanes * (window_.in_channels + window_.out_channels));
-    return ceil_div(tiles_, ceil_div(tiles_, std::max(fitting, kFewestChunkTiles)));
+  /// A chunk's tiles as the rows of the planes, before and after their products.
+  struct Planes {
+    float* inputs;
+    float* products;
+    int64_t rows;
+  };
+
+  void cut_chunks(int workers) {
+    if (is_narrow(window_) && tiles_ >= workers * kFewestOwnTiles) {
+      const int64_t fitting = std::max(kChunkFloats / (kPlanes * (inputs_ + outputs_)), kFewestOwnTiles);
+      chunks_ = std::max<int64_t>(tiles_ / (fitting * workers), 1) * workers;
+      chunk_workers_ = workers;
+    } else {
+      const int64_t bands = ceil_div<int64_t>(workers, ceil_div(outputs_, context_.simd.panel_width));
+      chunks_ = ceil_div(tiles_, bands * kSharedTiles);
+      bands_ = std::clamp<int64_t>(tiles_ / chunks_ / kTileRows, 1, bands);
+      step_workers_ = workers;
+    }
   }
 
-  Corner corner_of_tile(int64_t tile) const {
-    return {tile / (tiles_down_ * tiles_across_), tile / tiles_across_ % tiles_down_ * kTile,
-            tile % tiles_across_ * kTile};
+  /// Calls visit(corner, i) for each of a chunk's tiles.
+  template <class Visit>
+  void for_each_tile(int64_t start, int64_t count, const Visit& visit) const {
+    context_.pool.run_ranges(count, step_workers_, [&](int64_t first, int64_t last, int) {
+      const int64_t line = (start + first) / tiles_across_;
+      Corner corner{line / tiles_down_, line % tiles_down_ * kTile, (start + first) % tiles_across_ * kTile};
+      for (int64_t i = first; i < last; ++i) {
+        visit(corner, i);
+        corner.column += kTile;
+        if (corner.column >= window_.out[2]) corner = {corner.image, corner.row + kTile, 0};
+        if (corner.row >= window_.out[1]) corner = {corner.image + 1, 0, 0};
+      }
+    });
   }
 
   void spread(const float* x, Corner corner, float* planes) const {
-    std::array<const float*, kPlanes> pixels{};
-    for (int64_t i = 0; i < kPlanes; ++i) {
-      const int64_t row = corner.row + i / kSide - window_.pad_before[1];
-      const int64_t column = corner.column + i % kSide - window_.pad_before[2];
-      const bool inside = row >= 0 && row < window_.in[1] && column >= 0 && column < window_.in[2];
-      const int64_t pixel = (corner.image * window_.in[1] + row) * window_.in[2] + column;
-      pixels[static_cast<size_t>(i)] = inside ? x + pixel * window_.in_channels : zeros_.data();
+    const int64_t top = corner.row - window_.pad_before[1];
+    const int64_t left = corner.column - window_.pad_before[2];
+    const int64_t first = std::max<int64_t>(-left, 0);
+    const int64_t last = std::min(kSide, window_.in[2] - left);
+    std::array<const float*, kPlanes> pixels;
+    pixels.fill(zeros_.data());
+    for (int64_t row = std::max<int64_t>(-top, 0); row < std::min(kSide, window_.in[1] - top); ++row) {
+      const int64_t pixel = (corner.image * window_.in[1] + top + row) * window_.in[2] + left;
+      for (int64_t i = first; i < last; ++i) pixels[static_cast<size_t>(row * kSide + i)] = x + (pixel + i) * inputs_;
     }
-    context_.simd.winograd_input(pixels.data(), planes, input_plane_, window_.in_channels);
+    context_.simd.winograd_input(pixels.data(), planes, input_plane_, inputs_);
   }
 
   void collect(const float* planes, Corner corner, const Output& output) const {
-    const int64_t rows = std::min(kTile, window_.out[1] - corner.row);
-    const int64_t columns = std::min(kTile, window_.out[2] - corner.column);
-    const auto line = [&](int64_t row) {
-      return corner_of(output, (corner.image * window_.out[1] + corner.row + row) * window_.out[2] + corner.column, 0);
-    };
-    std::array<float*, kTile * kTile> pixels{};
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < columns; ++i)
-        pixels[static_cast<size_t>(row * kTile + i)] = line(row).data + i * output.stride;
+    const int64_t pixel = (corner.image * window_.out[1] + corner.row) * window_.out[2] + corner.column;
+    context_.simd.winograd_output(planes, output_plane_,
+                                  {corner_of(output, pixel, 0), window_.out[2] * output.stride,
+                                   window_.out[1] - corner.row, window_.out[2] - corner.column},
+                                  outputs_);
+  }
+
+  Output products_of(const Planes& planes, int64_t plane, int64_t column) const {
+    return {planes.products + plane * output_plane_ + column, outputs_, nullptr, nullptr, {}};
+  }
+
+  void multiply_narrow(const Planes& planes, const float* weights) const {
+    const int64_t width = context_.simd.panel_width;
+    const int64_t block = std::max<int64_t>(kBlockFloats / (inputs_ * width), 1) * width;
+    const int64_t blocks = ceil_div(outputs_, block);
+    context_.pool.run(kPlanes * blocks, step_workers_, [&](int64_t task, int) {
+      const int64_t plane = task / blocks;
+      const int64_t column = task % blocks * block;
+      const float* panels = weights + plane * weight_plane_ + column * inputs_;
+      const int64_t columns = std::min(block, outputs_ - column);
+      multiply(context_.simd,
+               {planes.inputs + plane * input_plane_, inputs_, panels, inputs_ * width, planes.rows, inputs_, columns,
+                false, products_of(planes, plane, column), panels + round_up(columns, width) * inputs_});
+    });
+  }
+
+  /// Multiplies all planes by one panel of the filters.
+  void multiply_wide(const Planes& planes, const float* panel, int64_t column, float* slab) const {
+    const int64_t width = context_.simd.panel_width;
+    const int64_t tap_stride = inputs_ * width;
+    for (int64_t start = 0; start < inputs_; start += kSlabDepth) {
+      const int64_t depth = std::min(kSlabDepth, inputs_ - start);
+      context_.simd.winograd_filters(panel + start * width, tap_stride, slab, weight_plane_, depth * width);
+      const float* next = panel + (start + depth < inputs_ ? (start + depth) * width : kTaps * tap_stride);
+      static_assert(kPlanes == kTaps * kStripsPerFetch, "the planes' first strips fetch the next slab between them");
+      for (int64_t plane = 0; plane < kPlanes; ++plane) {
+        const int64_t part = plane % kStripsPerFetch * (kSlabDepth / kStripsPerFetch) * width;
+        multiply(context_.simd,
+                 {planes.inputs + plane * input_plane_ + start, inputs_, slab + plane * weight_plane_, 0, planes.rows,
+                  depth, std::min(width, outputs_ - column), start != 0, products_of(planes, plane, column),
+                  next + plane / kStripsPerFetch * tap_stride + part});
+      }
     }
-    context_.simd.winograd_output(planes, output_plane_, pixels.data(), window_.out_channels);
-    for (int64_t row = 0; row < rows; ++row) {
-      context_.simd.finish(line(row), line(row).data, output.stride, columns, window_.out_channels);
-    }
+  }
+
+  void multiply_planes(const Planes& planes, const float* weights, float* scratch) const {
+    if (is_narrow(window_)) return multiply_narrow(planes, weights);
+    const int64_t width = context_.simd.panel_width;
+    const int64_t panels = ceil_div(outputs_, width);
+    context_.pool.run(bands_ * panels, step_workers_, [&](int64_t task, int worker) {
+      const int64_t first = planes.rows * (task / panels) / bands_;
+      const int64_t last = planes.rows * (task / panels + 1) / bands_;
+      const int64_t column = task % panels * width;
+      multiply_wide({planes.inputs + first * inputs_, planes.products + first * outputs_, last - first},
+                    weights + column * kTaps * inputs_, column,
+                    scratch + slabs_offset_ + worker * kPlanes * weight_plane_);
+    });
   }
 
   void convolve(const float* x, const float* weights, const Output& output, float* scratch) const override {
-    float* inputs = scratch;
-    float* products = scratch + kPlanes * input_plane_;
-    // If the last chunk is short, the rows that the one before left are multiplied again, and ignored.
-    for (int64_t start = 0; start < tiles_; start += chunk_) {
-      const int64_t count = std::min(chunk_, tiles_ - start);
-      context_.pool.run_ranges(count, workers_, [&](int64_t first, int64_t last, int) {
-        for (int64_t i = first; i < last; ++i) spread(x, corner_of_tile(start + i), inputs + i * window_.in_channels);
-      });
-      product_.run(nullptr, [&](int64_t plane) {
-        return BlockedProduct::Operands{inputs + plane * input_plane_,
-                                        {weights + plane * weight_plane_, 0, 0},
-                                        {products + plane * output_plane_, window_.out_channels, nullptr, nullptr, {}}};
-      });
-      context_.pool.run_ranges(count, workers_, [&](int64_t first, int64_t last, int) {
-        for (int64_t i = first; i < last; ++i)
-          collect(products + i * window_.out_channels, corner_of_tile(start + i), output);
-      });
-    }
+    context_.pool.run(chunks_, chunk_workers_, [&](int64_t chunk, int worker) {
+      const int64_t start = tiles_ * chunk / chunks_;
+      float* room = scratch + worker * kPlanes * (input_plane_ + output_plane_);
+      const Planes planes{room, room + kPlanes * input_plane_, tiles_ * (chunk + 1) / chunks_ - start};
+      for_each_tile(start, planes.rows, [&](Corner at, int64_t i) { spread(x, at, planes.inputs + i * inputs_); });
+      multiply_planes(planes, weights, scratch);
+      for_each_tile(start, planes.rows,
+                    [&](Corner at, int64_t i) { collect(planes.products + i * outputs_, at, output); });
+    });
   }
 
+  int64_t inputs_, outputs_;
   int64_t tiles_down_, tiles_across_, tiles_;
-  int workers_;
-  int64_t chunk_;
-  int64_t input_plane_, output_plane_, weight_plane_;
-  std::vector<float> zeros_;  ///< A pixel of padding.
-  BlockedProduct product_;
+  std::vector<float> zeros_;                  ///< A pixel of padding.
+  int chunk_workers_ = 1, step_workers_ = 1;  ///< One of them is 1.
+  int64_t chunks_ = 0;
+  int64_t bands_ = 1;  ///< The parts of a chunk, where a wide layer has fewer panels than workers.
+  int64_t input_plane_ = 0, output_plane_ = 0, weight_plane_ = 0;
+  int64_t slabs_offset_ = 0;
 };
+
+/// A narrow layer's image has no say, or a new shape could mean packing anew. Neither has the size of the batch.
+bool pays(const WindowGeometry& window) {
+  const int64_t tiles = ceil_div(window.out[1], kTile) * ceil_div(window.out[2], kTile);
+  return std::min(window.in_channels, window.out_channels) >= kFewestChannels &&
+         (is_narrow(window) || tiles * kPlanes + kTransformCost < window.out_pixels() * kTaps);
+}
 
 }  // namespace
 
@@ -155,10 +240,8 @@ std::unique_ptr<Kernel> winograd_conv(Context context, const Problem& problem, c
   using Axes = WindowGeometry::Axes;
   const bool applies = conv.groups == 1 && conv.window.size.size() == 2 && window.size == Axes{1, 3, 3} &&
                        window.strides == Axes{1, 1, 1} && window.dilations == Axes{1, 1, 1};
-  const bool pays = problem.inputs[op::kWeight].constant &&
-                    std::min(window.in_channels, window.out_channels) >= kFewestChannels &&
-                    window.in_channels * window.out_channels <= kMostFilters;
-  return applies && pays ? std::make_unique<WinogradConv>(context, problem, conv, window) : nullptr;
+  if (!applies || !problem.inputs[op::kWeight].constant || !pays(window)) return nullptr;
+  return std::make_unique<WinogradConv>(context, problem, conv, window);
 }
 
 }  // namespace hotgraph::cpu

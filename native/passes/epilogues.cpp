@@ -1,9 +1,11 @@
 // Moves the elementwise work that follows a MatMul or a Conv into its weights or its epilogue. A BatchNorm arrives as
 // a product and a sum with one value for each channel, so it folds away here too.
 
+#include <array>
 #include <cmath>
 #include <limits>
 
+#include "passes/pattern.h"
 #include "passes/phases.h"
 #include "passes/rewrite.h"
 #include "passes/shuffles.h"
@@ -24,11 +26,12 @@ struct Heavy {
   Dims order;
   int channel_axis;  ///< As the reader sees it.
 
-  static std::optional<Heavy> read_by(Value reader, Value x) {
+  static std::optional<Heavy> read_by(Value reader, Value x, int reads = 1) {
     const auto* permute = x->as<op::Permute>();
     Value heavy = permute != nullptr ? x->inputs[0] : x;
-    const bool fits = heavy->is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>() && heavy->uses == 1 &&
-                      x->uses == 1 && x->type() == reader->type() && is_float(x->dtype) && x->dtype != DType::F64;
+    const bool fits = heavy->is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>() &&
+                      (heavy == x || heavy->uses == 1) && x->uses == reads && x->type() == reader->type() &&
+                      is_float(x->dtype) && x->dtype != DType::F64;
     if (!fits) return std::nullopt;
     const Dims order = permute != nullptr ? permute->order : Dims::axes(x->rank());
     return Heavy{heavy->op, heavy->inputs, order,
@@ -148,6 +151,58 @@ Value absorb_activation(Builder& b, Value node) {
   return heavy->emit(b);
 }
 
+/// How often a formula reads x, not counting the parts of it that something else reads too.
+int own_reads(Value formula, Value x) {
+  int reads = 0;
+  for (Value input : formula->inputs) {
+    reads += input == x ? 1 : (input->is<op::Map>() && input->uses == 1 ? own_reads(input, x) : 0);
+  }
+  return reads;
+}
+
+/// For an activation that is a formula of x, and no single operation.
+Value absorb_formula(Builder& b, Value node, Value x, Activation activation, double slope = 0) {
+  auto heavy = Heavy::read_by(node, x, own_reads(node, x));
+  if (!heavy || heavy->epilogue().activation != Activation::None) return nullptr;
+  heavy->epilogue().activation = activation;
+  heavy->epilogue().low = static_cast<float>(slope);
+  return heavy->emit(b);
+}
+
+Value absorb_hard_swish(Builder& b, Value node) {
+  static const auto kSpellings = [] {
+    const Pattern x = Pattern::symbol(0);
+    const auto up_to = [](double high, Pattern y) {
+      return Pattern::apply(ScalarOp::Min, {Pattern::apply(ScalarOp::Max, {std::move(y), 0}), high});
+    };
+    return std::array{x * up_to(1, x * (1.0 / 6) + 0.5), x * up_to(6, x + 3) * (1.0 / 6)};
+  }();
+  for (const Pattern& spelling : kSpellings) {
+    if (const auto match = spelling.match(node))
+      return absorb_formula(b, node, match->symbols[0], Activation::HardSwish);
+  }
+  return nullptr;
+}
+
+Value absorb_leak(Builder& b, Value node) {
+  static const auto kSpellings = [] {
+    const Pattern x = Pattern::symbol(0), leak = Pattern::symbol(1);
+    const auto less = [](Pattern low, Pattern high) {
+      return Pattern::apply(ScalarOp::Less, {std::move(low), std::move(high)});
+    };
+    return std::array{Pattern::apply(ScalarOp::Max, {x, leak}), Pattern::apply(ScalarOp::Where, {less(x, 0), leak, x}),
+                      Pattern::apply(ScalarOp::Where, {less(0, x), x, leak})};
+  }();
+  for (const Pattern& spelling : kSpellings) {
+    const auto match = spelling.match(node);
+    const auto leak = match ? as_scaled(match->symbols[1]) : std::nullopt;
+    if (leak && leak->tensor == match->symbols[0] && leak->factor > 0 && leak->factor <= 1) {
+      return absorb_formula(b, node, leak->tensor, Activation::LeakyRelu, leak->factor);
+    }
+  }
+  return nullptr;
+}
+
 Value absorb_bound(Builder& b, Value node) {
   const bool from_below = is(node, ScalarOp::Max);
   return absorb_operand(node, from_below ? ScalarOp::Max : ScalarOp::Min, [&](Heavy& heavy, Value operand) -> Value {
@@ -170,7 +225,8 @@ Value absorb_bound(Builder& b, Value node) {
 
 void fuse_epilogues(Builder& b) {
   rewrite(b, {outer_product_as_map, reshape_rows_first, absorb_shuffle, absorb_unshuffle, absorb_factor,
-              fold_channel_factors, absorb_bias, absorb_residual, absorb_activation, absorb_bound});
+              fold_channel_factors, absorb_bias, absorb_residual, absorb_activation, absorb_hard_swish, absorb_leak,
+              absorb_bound});
 }
 
 }  // namespace hotgraph::passes

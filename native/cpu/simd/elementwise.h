@@ -3,15 +3,27 @@
 #include "cpu/simd/functions.h"
 #include "cpu/simd/routines.h"
 
-// Map's loops on float32, and the epilogue of the heavy ops. They work on data in the first-level cache.
+// Map's loops on float32, which work on data in the first-level cache. Their result may be an operand.
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
+/// Takes two vectors at a time, so that one's long chain of steps runs in the gaps of the other's.
+template <class Function>
+[[gnu::flatten]] inline void transform(float* y, const float* x, int64_t count, Function function) {
+  for (; count >= 2 * kLanes; count -= 2 * kLanes, x += 2 * kLanes, y += 2 * kLanes) {
+    const Vec first = function(load(x));
+    const Vec second = function(load(x + kLanes));
+    store(y, first);
+    store(y + kLanes, second);
+  }
+  for (; count > 0; count -= kLanes, x += kLanes, y += kLanes) {
+    store(y, function(load(x, lesser(count, kLanes))), lesser(count, kLanes));
+  }
+}
+
 template <Vec (*kFunction)(Vec)>
-void unary_loop(void* result, const void* a, const void*, const void*, int64_t count) {
-  auto* y = static_cast<float*>(result);
-  const auto* x = static_cast<const float*>(a);
-  for_each_vector(count, [=](int64_t i, int64_t lanes) { store(y + i, kFunction(load(x + i, lanes)), lanes); });
+[[gnu::noinline]] void unary_loop(void* result, const void* a, const void*, const void*, int64_t count) {
+  transform(static_cast<float*>(result), static_cast<const float*>(a), count, [](Vec x) { return kFunction(x); });
 }
 
 template <Vec (*kFunction)(Vec, Vec)>
@@ -67,46 +79,6 @@ inline Loop vector_loop(ScalarOp op) {
     case ScalarOp::Max: return binary_loop<maximum>;
     case ScalarOp::Min: return binary_loop<minimum>;
     default: return nullptr;
-  }
-}
-
-template <class Activate>
-void finish_with(Activate activate, const Output& output, const float* sums, int64_t stride, int64_t rows,
-                 int64_t columns) {
-  const Vec scale = splat(output.epilogue.scale);
-  const float* bias = output.bias;
-  for (int64_t row = 0; row < rows; ++row, sums += stride) {
-    float* y = output.data + row * output.stride;
-    const float* residual = output.residual ? output.residual + row * output.stride : nullptr;
-    const float* before = output.epilogue.residual_last ? nullptr : residual;
-    const float* after = output.epilogue.residual_last ? residual : nullptr;
-    for_each_vector(columns, [=](int64_t i, int64_t lanes) {
-      Vec x = load(sums + i, lanes) * scale;
-      if (bias) x += load(bias + i, lanes);
-      if (before) x += load(before + i, lanes);
-      x = activate(x);
-      if (after) x += load(after + i, lanes);
-      store(y + i, x, lanes);
-    });
-  }
-}
-
-[[gnu::noinline]] inline void finish(const Output& output, const float* sums, int64_t stride, int64_t rows,
-                                     int64_t columns) {
-  const auto with = [&](auto activate) { finish_with(activate, output, sums, stride, rows, columns); };
-  const Vec low = splat(output.epilogue.low);
-  const Vec high = splat(output.epilogue.high);
-  switch (output.epilogue.activation) {
-    case op::Activation::None: return with([](Vec x) { return x; });
-    case op::Activation::Relu: return with([](Vec x) { return relu(x); });
-    case op::Activation::Clamp: return with([=](Vec x) { return at_most(at_least(x, low), high); });
-    case op::Activation::Gelu: return with([](Vec x) { return gelu(x); });
-    case op::Activation::GeluTanh: return with([](Vec x) { return gelu_tanh(x); });
-    case op::Activation::Silu: return with([](Vec x) { return silu(x); });
-    case op::Activation::Sigmoid: return with([](Vec x) { return sigmoid(x); });
-    case op::Activation::Tanh: return with([](Vec x) { return tanh(x); });
-    case op::Activation::HardSwish: return with([](Vec x) { return x * at_most(relu(x / 6.0F + 0.5F), splat(1)); });
-    case op::Activation::LeakyRelu: return with([=](Vec x) { return x < 0.0F ? low * x : x; });
   }
 }
 

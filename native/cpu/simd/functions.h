@@ -7,64 +7,69 @@
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
-/// The coefficients start with the constant term. Taking them in pairs halves the chain of dependent steps.
+/// The coefficients start with the constant term.
 template <class... Rest>
-HOTGRAPH_INLINE Vec polynomial(Vec x, float first, float second, Rest... rest) {
-  const Vec pair = multiply_add(splat(second), x, splat(first));
+HOTGRAPH_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return pair;
-  } else if constexpr (sizeof...(rest) == 1) {
-    return multiply_add(splat(rest...), x * x, pair);
+    return splat(first);
   } else {
-    return multiply_add(polynomial(x, rest...), x * x, pair);
+    return multiply_add(polynomial(x, rest...), x, splat(first));
   }
 }
 
-/// Adding this to a small float rounds it to an integer, which the low bits of the sum then hold.
+/// Adding this to a small float rounds it to an integer n, which the low bits of the sum then hold.
 inline constexpr float kRounder = 0x1.8p23F;
+/// With this they hold the exponent field of 2^n.
+inline constexpr float kFieldRounder = kRounder + 127;
 
-/// exp(x) as fraction * 2^exponent, with the exponent in two's complement.
+HOTGRAPH_INLINE Vec power_of_two(Bits field) { return from_bits(field << 23); }
+
+/// exp(x) as fraction * 2^n, with n + kFieldRounder in `field`.
 struct SplitExp {
   Vec fraction;
-  Bits exponent;
+  Bits field;
 };
 
 HOTGRAPH_INLINE SplitExp split_exp(Vec x) {
-  const Vec shifted = multiply_add(x, splat(1.44269504F), splat(kRounder));
-  const Vec n = shifted - kRounder;
+  const Vec shifted = multiply_add(x, splat(1.44269504F), splat(kFieldRounder));
+  const Vec n = shifted - kFieldRounder;
   // ln 2 in two parts, of which the first is so short that its product with n is exact. |r| <= ln 2 / 2.
   const Vec r = multiply_add(n, splat(-1.42860682e-6F), multiply_add(n, splat(-0.693145752F), x));
-  return {polynomial(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.041890271F, 0.00831250753F),
-          bits_of(shifted) - bits_of(splat(kRounder))};
+  return {polynomial(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.041890271F, 0.00831250753F), bits_of(shifted)};
 }
-
-HOTGRAPH_INLINE Vec power_of_two(Bits exponent) { return from_bits((exponent + 127) << 23); }
 
 HOTGRAPH_INLINE Vec exp(Vec x) {
   const SplitExp split = split_exp(at_most(at_least(x, splat(-105)), splat(89)));
   // Two factors reach the subnormal numbers and infinity, which one cannot.
-  const Bits half = ((split.exponent + 256) >> 1) - 128;
-  return split.fraction * power_of_two(half) * power_of_two(split.exponent - half);
+  const Bits both = split.field + 127;
+  return split.fraction * power_of_two(both >> 1) * power_of_two(both - (both >> 1));
 }
 
 /// For -87 <= x <= 0.
 HOTGRAPH_INLINE Vec exp_of_negative(Vec x) {
   const SplitExp split = split_exp(x);
-  return split.fraction * power_of_two(split.exponent);
+  return split.fraction * power_of_two(split.field);
+}
+
+/// 2^x for -126 <= x <= 0.
+HOTGRAPH_INLINE Vec exp2_of_negative(Vec x) {
+  const Vec shifted = x + kFieldRounder;
+  return polynomial(x - (shifted - kFieldRounder), 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F,
+                    0.00132647273F) *
+         power_of_two(bits_of(shifted));
 }
 
 /// exp(x) for x <= 0. It gives 0 in place of a subnormal number, on which later arithmetic would be slow.
-HOTGRAPH_INLINE Vec decay(Vec x) {
-  const auto vanishes = x < -87.0F;
-  return vanishes ? Vec{} : exp_of_negative(vanishes ? Vec{} : x);
+HOTGRAPH_INLINE Vec decay(Vec x) { return x < -87.0F ? Vec{} : exp_of_negative(x); }
+
+/// 1 + exp(-x). Towards the lower bound the power of two, and so the result, becomes infinite.
+HOTGRAPH_INLINE Vec over_sigmoid(Vec x) {
+  const SplitExp split = split_exp(-at_most(at_least(x, splat(-89)), splat(80)));
+  return multiply_add(split.fraction, power_of_two(split.field), splat(1));
 }
 
-HOTGRAPH_INLINE Vec sigmoid(Vec x) {
-  const Vec e = decay(-magnitude(x));
-  return (x < 0.0F ? e : splat(1)) / (1.0F + e);
-}
-
-HOTGRAPH_INLINE Vec silu(Vec x) { return x * sigmoid(x); }
+HOTGRAPH_INLINE Vec sigmoid(Vec x) { return 1.0F / over_sigmoid(x); }
+HOTGRAPH_INLINE Vec silu(Vec x) { return x / over_sigmoid(x); }
 
 HOTGRAPH_INLINE Vec tanh(Vec x) {
   const Vec a = at_most(magnitude(x), splat(10));
@@ -75,10 +80,9 @@ HOTGRAPH_INLINE Vec tanh(Vec x) {
 
 /// The chance that a standard normal variable exceeds a >= 0. Its logarithm is fitted up to 6, where it is 1e-9.
 HOTGRAPH_INLINE Vec normal_tail(Vec a) {
-  const Vec logarithm =
-      polynomial(at_most(a, splat(6)), -0.693147181F, -0.797891855F, -0.318235934F, -0.0365847014F, 0.00517883664F,
-                 -0.000305299764F, -4.54540022e-05F, 1.05185518e-05F, -6.33473803e-07F);
-  return a > 6.0F ? Vec{} : exp_of_negative(logarithm);
+  const Vec logarithm = polynomial(a, -1.0F, -1.15111458F, -0.459117413F, -0.0527805649F, 0.0074714818F,
+                                   -0.00044045446F, -6.55762633e-05F, 1.51750628e-05F, -9.13909503e-07F);
+  return a > 6.0F ? Vec{} : exp2_of_negative(logarithm);
 }
 
 HOTGRAPH_INLINE Vec erf(Vec x) {
@@ -93,9 +97,13 @@ HOTGRAPH_INLINE Vec gelu(Vec x) {
 }
 
 /// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-HOTGRAPH_INLINE Vec gelu_tanh(Vec x) { return x * sigmoid(x * polynomial(x * x, 1.59576912F, 0.0713548163F)); }
+HOTGRAPH_INLINE Vec gelu_tanh(Vec x) { return x / over_sigmoid(x * polynomial(x * x, 1.59576912F, 0.0713548163F)); }
 
 HOTGRAPH_INLINE Vec relu(Vec x) { return at_least(x, Vec{}); }
+
+HOTGRAPH_INLINE Vec hard_swish(Vec x) {
+  return x * at_most(relu(multiply_add(x, splat(1.0F / 6), splat(0.5F))), splat(1));
+}
 
 HOTGRAPH_INLINE Vec round(Vec x) {
   const Vec a = magnitude(x);

@@ -1,49 +1,38 @@
 #pragma once
 
-#include "cpu/simd/elementwise.h"
+#include "cpu/simd/epilogue.h"
 
-// The register tile of every matrix product: up to six rows of A, read where they lie, by one packed panel of B. Each
-// step loads one row of the panel and broadcasts one value from each row of A, so multiply-adds bound it. A sum takes
-// the same steps in a tile of any size, and so does not depend on how the work was cut.
+// The register tile of every matrix product: a strip of up to six rows of A, read where they lie, by one packed panel
+// of B. Each step loads one row of the panel and broadcasts one value from each row of A, so multiply-adds bound it. A
+// sum takes the same steps in a tile of any size, and so does not depend on how the work was cut.
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 inline constexpr int64_t kLine = 64 / sizeof(float);
 
+/// Neighbouring strips of one height.
+struct Strips {
+  int64_t first_row, count;
+  const float* ahead;  ///< Where the first starts to fetch.
+  int64_t pace;        ///< The floats between one fetch and the next.
+};
+
 template <int kRows, int kVectors>
-struct RegisterTile {
-  static constexpr int64_t kColumns = kVectors * kLanes;
-  Vec sums[kRows][kVectors];
-
-  /// Calls visit(sum, row, column) for each register.
-  template <class Visit>
-  HOTGRAPH_INLINE void each(Visit visit) {
-    HOTGRAPH_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      HOTGRAPH_UNROLL
-      for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, v * kLanes);
-    }
-  }
-
+struct ProductTile : RegisterTile<kRows, kVectors> {
   HOTGRAPH_INLINE void step(const float* const (&a)[kRows], int64_t k, const float* b) {
-    each([&](Vec& sum, int row, int64_t column) {
-      sum = multiply_add(splat(a[row][k]), load(b + column), sum);
-      pin(sum);
-    });
+    this->each([&](Vec& sum, int row, int64_t column) { accumulate(sum, splat(a[row][k]), load(b + column)); });
   }
 
-  HOTGRAPH_INLINE void sum_products(const Strip& strip, const float* b, const float* ahead) {
-    const float* a[kRows];
-    HOTGRAPH_UNROLL
-    for (int row = 0; row < kRows; ++row) a[row] = strip.a[row];
-    each([](Vec& sum, int, int64_t) { sum = Vec{}; });
-    for (const Run* run = strip.runs; run != strip.runs + strip.run_count; ++run) {
+  HOTGRAPH_INLINE void sum_products(const ProductBlock& block, const float* const (&a)[kRows], const float* b,
+                                    const float* ahead, int64_t pace) {
+    this->clear();
+    for (const Run* run = block.runs; run != block.runs + block.run_count; ++run) {
       int64_t k = run->offset;
       const int64_t end = k + run->depth;
-      for (; k + kStripsPerFetch <= end; k += kStripsPerFetch, ahead += kPanelWidth) {
+      for (; k + kStripsPerFetch <= end; k += kStripsPerFetch) {
         HOTGRAPH_UNROLL
-        for (int64_t i = 0; i < kPanelWidth; i += kLine) __builtin_prefetch(ahead + i, 0, 2);
+        for (int64_t i = 0; i < kPanelWidth; i += kLine, ahead += pace) __builtin_prefetch(ahead, 0, 2);
         HOTGRAPH_UNROLL
         for (int i = 0; i < kStripsPerFetch; ++i, b += kPanelWidth) step(a, k + i, b);
       }
@@ -52,75 +41,72 @@ struct RegisterTile {
   }
 
   /// Asks for lines that the end of the tile needs, so that they arrive while it multiplies.
-  HOTGRAPH_INLINE void fetch(const float* from, int64_t stride) {
-    each([=](Vec&, int row, int64_t column) {
-      if (column % kLine == 0) __builtin_prefetch(from + row * stride + column);
+  HOTGRAPH_INLINE void fetch(const float* from, const int64_t (&offsets)[kRows]) {
+    this->each([&](Vec&, int row, int64_t column) {
+      if (column % kLine == 0) __builtin_prefetch(from + offsets[row] + column);
     });
-  }
-
-  /// Only the last vector of a row can be short.
-  HOTGRAPH_INLINE void add(const float* from, int64_t stride, int64_t columns = kColumns) {
-    each([=](Vec& sum, int row, int64_t column) {
-      sum += load(from + row * stride + column, column + kLanes < kColumns ? kLanes : columns - column);
-    });
-  }
-
-  HOTGRAPH_INLINE void write(float* to, int64_t stride) {
-    each([=](Vec& sum, int row, int64_t column) { store(to + row * stride + column, sum); });
-  }
-
-  /// The common epilogues run in registers, and the others on a copy of them.
-  HOTGRAPH_INLINE void finish_at(const Output& output, int64_t first, int64_t columns) {
-    const op::Activation activation = output.epilogue.activation;
-    const bool rectifies = activation == op::Activation::Relu && !output.epilogue.residual_last;
-    if (columns == kColumns && (activation == op::Activation::None || rectifies)) {
-      if (output.epilogue.scale != 1) each([&](Vec& sum, int, int64_t) { sum *= output.epilogue.scale; });
-      if (output.bias) add(output.bias + first, 0);
-      if (output.residual) add(output.residual + first, output.stride);
-      if (rectifies) each([](Vec& sum, int, int64_t) { sum = relu(sum); });
-      write(output.data + first, output.stride);
-      return;
-    }
-    alignas(Vec) float spilled[kRows * kColumns];
-    write(spilled, kColumns);
-    const auto from_first = [first](const float* row) { return row ? row + first : nullptr; };
-    finish({output.data + first, output.stride, from_first(output.bias), from_first(output.residual), output.epilogue},
-           spilled, kColumns, kRows, columns);
   }
 };
 
-/// Multiplies the columns from `first`, where a panel starts, up to `last`.
-template <int kRows, int kVectors>
-[[gnu::flatten, gnu::noinline]] void multiply_panels(const Strip& strip, int64_t first, int64_t last) {
-  for (int64_t panel = first / kPanelWidth * strip.panel_stride; first < last;
-       first += kPanelWidth, panel += strip.panel_stride) {
-    const int64_t columns = lesser(last - first, kVectors * kLanes);
-    RegisterTile<kRows, kVectors> tile;
-    tile.fetch(strip.output.data + first, strip.output.stride);
-    if (strip.output.residual) tile.fetch(strip.output.residual + first, strip.output.stride);
-    tile.sum_products(strip, strip.b + panel, strip.ahead + panel);
-    if (strip.accumulate) tile.add(strip.output.data + first, strip.output.stride, columns);
-    tile.finish_at(strip.output, first, columns);
+/// Multiplies the whole panels, or else the one after them.
+template <int kRows, int kVectors, bool kWhole>
+[[gnu::flatten, gnu::noinline]] void multiply_panels(const ProductBlock& block, Strips strips, int64_t strip_fetch) {
+  const Output& output = block.output;
+  const int64_t whole = block.columns / kPanelWidth;
+  const int64_t columns = kWhole ? kPanelWidth : block.columns % kPanelWidth;
+  int64_t offsets[kRows];
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < kRows; ++i) offsets[i] = i * output.stride;
+  for (int64_t row = strips.first_row; strips.count-- > 0; row += kRows, strips.ahead += strip_fetch) {
+    const float* a[kRows];
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      a[i] = block.a + (block.offsets ? block.offsets[row + i] : (row + i) * block.stride);
+    for (int64_t panel = kWhole ? 0 : whole; panel < (kWhole ? whole : whole + 1); ++panel) {
+      const int64_t first = panel * kPanelWidth;
+      const int64_t start = panel * block.panel_stride;
+      ProductTile<kRows, kVectors> tile;
+      const int64_t corner = row * output.stride + first;
+      tile.fetch(output.data + corner, offsets);
+      if (output.residual) tile.fetch(output.residual + corner, offsets);
+      tile.sum_products(block, a, block.b + start, strips.ahead + start, strips.pace);
+      if (block.accumulate) tile.add(output.data + corner, offsets, columns);
+      tile.finish(output, corner, first, offsets, columns);
+    }
   }
 }
 
 /// Multiplies a last panel that is not full, with the fewest vectors that cover it.
 template <int kRows, int kVectors = kTileVectors>
-HOTGRAPH_INLINE void multiply_rest(const Strip& strip, int64_t first) {
+HOTGRAPH_INLINE void multiply_rest(const ProductBlock& block, const Strips& strips, int64_t strip_fetch) {
   if constexpr (kVectors > 1) {
-    if (strip.columns - first <= (kVectors - 1) * kLanes) return multiply_rest<kRows, kVectors - 1>(strip, first);
+    if (block.columns % kPanelWidth <= (kVectors - 1) * kLanes) {
+      return multiply_rest<kRows, kVectors - 1>(block, strips, strip_fetch);
+    }
   }
-  multiply_panels<kRows, kVectors>(strip, first, strip.columns);
+  multiply_panels<kRows, kVectors, false>(block, strips, strip_fetch);
 }
 
 template <int kRows = kTileRows>
-void multiply(const Strip& strip) {
+void multiply_strips(const ProductBlock& block, int64_t rows, const Strips& strips, int64_t strip_fetch) {
   if constexpr (kRows > 1) {
-    if (strip.rows < kRows) return multiply<kRows - 1>(strip);
+    if (rows < kRows) return multiply_strips<kRows - 1>(block, rows, strips, strip_fetch);
   }
-  const int64_t full = strip.columns / kPanelWidth * kPanelWidth;
-  multiply_panels<kRows, kTileVectors>(strip, 0, full);
-  if (full < strip.columns) multiply_rest<kRows>(strip, full);
+  if (block.columns >= kPanelWidth) multiply_panels<kRows, kTileVectors, true>(block, strips, strip_fetch);
+  if (block.columns % kPanelWidth != 0) multiply_rest<kRows>(block, strips, strip_fetch);
+}
+
+/// Short strips are slow, so all are about equal. Each fetches an equal part of what lies ahead.
+inline void multiply(const ProductBlock& block) {
+  const int64_t count = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t least = block.rows / count;
+  const int64_t longer = block.rows % count;
+  const int64_t pace = lesser(kLine, (kStripsPerFetch * kLine + count - 1) / count);
+  int64_t depth = 0;
+  for (int64_t i = 0; i < block.run_count; ++i) depth += block.runs[i].depth;
+  const int64_t fetch = depth * kPanelWidth * pace / (kStripsPerFetch * kLine);
+  if (longer > 0) multiply_strips(block, least + 1, {0, longer, block.ahead, pace}, fetch);
+  multiply_strips(block, least, {longer * (least + 1), count - longer, block.ahead + longer * fetch, pace}, fetch);
 }
 
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

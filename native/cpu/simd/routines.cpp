@@ -2,6 +2,7 @@
 
 #include "cpu/simd/routines.h"
 
+#include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/patch.h"
@@ -20,8 +21,9 @@ const Routines& routines() {
   static constexpr Routines kRoutines{
       .name = HOTGRAPH_NAME_OF(HOTGRAPH_ISA),
       .panel_width = kPanelWidth,
-      .multiply = multiply<>,
+      .multiply = multiply,
       .finish = finish,
+      .depthwise = depthwise,
       .patch_dot = fold_patch<Fold::Dot>,
       .patch_sum = fold_patch<Fold::Sum>,
       .patch_max = fold_patch<Fold::Max>,
@@ -31,6 +33,8 @@ const Routines& routines() {
       .norm = norm,
       .softmax = softmax,
       .softmax_piece = softmax_piece,
+      .softmax_pieces = softmax_pieces,
+      .add_columns = add_columns,
       .scale = scale,
       .loop = vector_loop,
       .from_f16 = widen_loop<from_f16>,

@@ -29,21 +29,48 @@ struct Run {
   int64_t depth;
 };
 
-/// A few rows of A times packed panels of B. A panel holds, for each value of the runs, Routines::panel_width columns.
-struct Strip {
-  const float* a[kTileRows];  // Not std::array, whose members would be shared between the builds.
+/// Rows of A times packed panels of B. A panel holds, for each value of the runs, Routines::panel_width columns.
+struct ProductBlock {
+  const float* a;
+  int64_t stride;
+  const int64_t* offsets;  ///< Unless this is null, it says where each row starts, in place of the stride.
   int64_t rows;
   const Run* runs;
   int64_t run_count;
   const float* b;
   int64_t panel_stride;
   int64_t columns;
-  /// Panels that a later strip needs. This strip fetches as much of each as 1 / kStripsPerFetch of one of its own.
+  /// Panels like B's that are needed next, to be fetched meanwhile. A strip fetches 1 / kStripsPerFetch of each at
+  /// most.
   const float* ahead;
   bool accumulate;  ///< The output holds the sum over earlier runs.
   Output output;
 };
 inline constexpr int kStripsPerFetch = 4;
+
+/// The pixels in a register tile of a depthwise convolution.
+inline constexpr int kTilePixels = 8;
+
+/// One row of a depthwise window: its weights [taps, channels], and the pixels that it passes, enough for whole tiles.
+struct WindowRow {
+  const float* const* pixels;
+  const float* weights;
+};
+
+struct WindowLine {
+  const WindowRow* rows;
+  int64_t row_count;
+  int64_t pixels, channels;
+  Output output;
+};
+using Slide = void (*)(const WindowLine& line);
+
+/// The part of a Winograd tile that lies in the result. The output's stride is that of the pixels in a line.
+struct TileOutput {
+  Output output;
+  int64_t line_stride;
+  int64_t lines, pixels;
+};
 
 /// The taps of a window that lie inside the image, for neighbouring output pixels that have the same ones.
 template <class T>
@@ -74,19 +101,20 @@ struct Routines {
   const char* name;
   int64_t panel_width;
 
-  void (*multiply)(const Strip& strip);
+  void (*multiply)(const ProductBlock& block);
   /// Applies the epilogue to sums, which may already lie where the output does.
   void (*finish)(const Output& output, const float* sums, int64_t stride, int64_t rows, int64_t columns);
 
+  /// Null if there is no loop for such rows. There is always one for a width and a stride of 1.
+  Slide (*depthwise)(int64_t width, int64_t stride, int64_t channels);
   void (*patch_dot)(const Patch<float>& patch, float* y);
   void (*patch_sum)(const Patch<float>& patch, float* y);
   void (*patch_max)(const Patch<float>& patch, float* y);
 
-  /// Winograd's transforms between the points of a square, row by row, and 36 planes. `taps` is [9, count]. An output
-  /// pixel that is null is skipped.
-  void (*winograd_filters)(const float* taps, float* planes, int64_t plane_stride, int64_t count);
+  /// Winograd's transforms between the points of a square, row by row, and 36 planes. Each takes a vector at least.
+  void (*winograd_filters)(const float* taps, int64_t tap_stride, float* planes, int64_t plane_stride, int64_t count);
   void (*winograd_input)(const float* const* pixels, float* planes, int64_t plane_stride, int64_t channels);
-  void (*winograd_output)(const float* planes, int64_t plane_stride, float* const* pixels, int64_t channels);
+  void (*winograd_output)(const float* planes, int64_t plane_stride, const TileOutput& tile, int64_t channels);
 
   /// In these two, y may be x. The gain and the bias may be null.
   void (*norm)(const op::Norm& norm, const float* x, const float* gain, const float* bias, float* y, int64_t count);
@@ -94,6 +122,10 @@ struct Routines {
   /// Turns scores, plus a mask unless it is null, into weights that are not yet divided by their sum. Gives the factor
   /// by which the weights of earlier pieces shrink.
   float (*softmax_piece)(RunningSoftmax& state, float* scores, const float* mask, int64_t count);
+  /// The same for several rows, which lie `count` apart. That must be a multiple of 16.
+  void (*softmax_pieces)(RunningSoftmax* states, float* shrinks, float* scores, int64_t rows, int64_t count);
+  /// Adds each column of a matrix to its sum, from the top.
+  void (*add_columns)(double* sums, const float* x, int64_t stride, int64_t rows, int64_t columns);
   void (*scale)(float* x, float factor, int64_t count);
 
   /// Null for an operation that has no vector form.

@@ -118,6 +118,24 @@ HOTGRAPH_INLINE void pin([[maybe_unused]] Vec& x) {
 #endif
 }
 
+/// sum += a * b, in the order written, and with the sum staying in its register.
+HOTGRAPH_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+  Vec copy = sum;  // As an operand itself, an element of an array would stay in memory.
+#if defined(__AVX2__)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(copy) : "v"(a), "v"(b));
+#else
+  copy = multiply_add(a, b, copy);
+  pin(copy);
+#endif
+  sum = copy;
+}
+
+/// Hides where an address came from. The compiler would otherwise compute those of all steps ahead, and spill them.
+template <class T>
+HOTGRAPH_INLINE void pin(T*& address) {
+  asm("" : "+r"(address));
+}
+
 HOTGRAPH_INLINE Vec from_f16(Halves x) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtph_ps(0xFFFF, __builtin_bit_cast(__m256i, x));
@@ -166,8 +184,14 @@ HOTGRAPH_INLINE Vec magnitude(Vec x) { return from_bits(bits_of(x) & ~kSignBit);
 HOTGRAPH_INLINE Vec with_sign_of(Vec size, Vec x) { return from_bits(bits_of(size) | (bits_of(x) & kSignBit)); }
 
 /// These two keep a NaN in x, and ignore one in the bound.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// With a constant bound, GCC would compare and blend.
+HOTGRAPH_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
+HOTGRAPH_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+#else
 HOTGRAPH_INLINE Vec at_least(Vec x, Vec bound) { return x < bound ? bound : x; }
 HOTGRAPH_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
+#endif
 /// These two keep a NaN in either.
 HOTGRAPH_INLINE Vec maximum(Vec a, Vec b) { return is_nan(b) ? b : at_least(a, b); }
 HOTGRAPH_INLINE Vec minimum(Vec a, Vec b) { return is_nan(b) ? b : at_most(a, b); }

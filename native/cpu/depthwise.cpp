@@ -1,0 +1,111 @@
+// A depthwise Conv, which has no sum over channels. A task is a stretch of one line of the result. It lists the input
+// pixels that each row of the window passes, with a pixel of zeros for the padding, so that borders cost nothing extra.
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/conv.h"
+#include "cpu/window.h"
+
+namespace hotgraph::cpu {
+namespace {
+
+/// The most pixels in a task, so that a signal, which is a single line, is shared between the threads.
+constexpr int64_t kStretch = 16 * kTilePixels;
+
+class DepthwiseConv final : public ConvKernel {
+ public:
+  DepthwiseConv(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
+      : ConvKernel(context, problem, conv, window),
+        workers_(context.pool.workers_for(problem.result.count() * window.taps() / 8)),
+        zeros_(static_cast<size_t>(window.in_channels)) {
+    name = "conv_depthwise";
+    const int64_t channels = window.in_channels;
+    const int64_t taps = window.taps();
+    if (window.dilations[2] == 1) slide_ = context.simd.depthwise(window.size[2], window.strides[2], channels);
+    if (slide_) {
+      width_ = window.size[2];
+    } else {
+      slide_ = context.simd.depthwise(1, 1, channels);
+      step_ = window.strides[2];
+    }
+    const int64_t row_bytes =
+        listed_for(std::min(kStretch, window.out[2])) * int64_t{sizeof(const float*)} + int64_t{sizeof(WindowRow)};
+    room_ = round_up(taps / width_ * row_bytes / int64_t{sizeof(float)}, ScratchLayout::kLine);
+    scratch_.add(workers_ * room_);
+    pack_weights_as("depthwise", taps * channels, [=](const Filters& filters, float* packed) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        read_floats(context.simd, packed + tap * channels, channels, filters.tap(tap), filters.dtype, 1, channels);
+      }
+    });
+  }
+
+ private:
+  int64_t listed_for(int64_t pixels) const {
+    return (round_up(pixels, kTilePixels) - 1) * (window_.strides[2] / step_) + width_;
+  }
+
+  /// Lists pixels of one line of the input, from a column that may lie in the padding.
+  void list(const float** pixels, int64_t count, const float* line, int64_t column) const {
+    const int64_t channels = window_.in_channels;
+    int64_t first = 0;
+    while (first < count && column + first * step_ < 0) pixels[first++] = zeros_.data();
+    while (count > first && column + (count - 1) * step_ >= window_.in[2]) pixels[--count] = zeros_.data();
+    const int64_t step = step_ * channels;
+    for (int64_t offset = column * channels + first * step; first < count; offset += step)
+      pixels[first++] = line + offset;
+  }
+
+  /// Leaves out the rows of the window that lie in the padding.
+  void convolve_stretch(const float* x, const float* weights, const Output& output, int64_t line, int64_t first,
+                        float* room) const {
+    const int64_t channels = window_.in_channels;
+    const int64_t pixels = std::min(kStretch, window_.out[2] - first);
+    const int64_t listed = listed_for(pixels);
+    auto* const rows = reinterpret_cast<WindowRow*>(room);
+    auto* lists = reinterpret_cast<const float**>(rows + window_.taps() / width_);
+    const int64_t slice = line / window_.out[1];
+    const int64_t image = slice / window_.out[0];
+    const TapRange deep = taps_within(window_, 0, slice % window_.out[0], 0, window_.in[0]);
+    const TapRange down = taps_within(window_, 1, line % window_.out[1], 0, window_.in[1]);
+    int64_t count = 0;
+    for (int64_t d = 0; d < deep.count; ++d) {
+      for (int64_t h = 0; h < down.count; ++h) {
+        const int64_t source = (image * window_.in[0] + deep.position + d * window_.dilations[0]) * window_.in[1] +
+                               down.position + h * window_.dilations[1];
+        const int64_t tap = ((deep.first + d) * window_.size[1] + down.first + h) * window_.size[2];
+        for (int64_t w = 0; w < window_.size[2]; w += width_, lists += listed) {
+          list(lists, listed, x + source * window_.in[2] * channels,
+               first * window_.strides[2] + w * window_.dilations[2] - window_.pad_before[2]);
+          rows[count++] = {lists, weights + (tap + w) * channels};
+        }
+      }
+    }
+    slide_({rows, count, pixels, channels, corner_of(output, line * window_.out[2] + first, 0)});
+  }
+
+  void convolve(const float* x, const float* weights, const Output& output, float* scratch) const override {
+    const int64_t stretches = ceil_div(window_.out[2], kStretch);
+    context_.pool.run_ranges(line_count(window_) * stretches, workers_, [&](int64_t first, int64_t last, int worker) {
+      for (int64_t i = first; i < last; ++i) {
+        convolve_stretch(x, weights, output, i / stretches, i % stretches * kStretch, scratch + worker * room_);
+      }
+    });
+  }
+
+  int workers_;
+  std::vector<float> zeros_;
+  Slide slide_ = nullptr;
+  int64_t width_ = 1;  ///< The taps in a WindowRow. Without a loop for the window's own width, each tap is a row.
+  int64_t step_ = 1;   ///< The columns from one listed pixel to the next.
+  int64_t room_ = 0;   ///< A worker's scratch memory, in floats.
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> depthwise_conv(Context context, const Problem& problem, const op::Conv& conv,
+                                       const WindowGeometry& window) {
+  return std::make_unique<DepthwiseConv>(context, problem, conv, window);
+}
+
+}  // namespace hotgraph::cpu
