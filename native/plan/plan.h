@@ -30,7 +30,7 @@ struct StepProblem {
 };
 
 struct Step {
-  std::unique_ptr<Kernel> kernel;
+  std::shared_ptr<const Kernel> kernel;  ///< Steps with equal problems have the same one.
   std::vector<Location> inputs;
   Location result;
   Location scratch;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "base/text.h"
+#include "ir/key.h"
 #include "ir/printer.h"
 #include "plan/arena.h"
 #include "plan/plan.h"
@@ -33,10 +35,43 @@ std::vector<int> inputs_behind(Value value) {
   return found;
 }
 
+/// Asks the back end once for each distinct problem, since a network repeats its layers.
+class Choices {
+ public:
+  struct Choice {
+    std::shared_ptr<const Kernel> kernel;
+    std::string refusal;
+    Effort effort;
+  };
+
+  explicit Choices(Backend& backend) : backend_(backend) {}
+
+  const Choice& choose(const Problem& problem) {
+    key_.clear();
+    append_key(key_, problem.op);
+    add_to_key(key_, problem.precision);
+    add_operand(problem.result);
+    for (const Operand& input : problem.inputs) add_operand(input);
+    if (const auto found = known_.find(key_); found != known_.end()) return found->second;
+    Selection selection = backend_.select(problem);
+    const Effort effort = selection.kernel ? effort_of(problem) : Effort{};
+    return known_[key_] = {std::move(selection.kernel), std::move(selection.refusal), effort};
+  }
+
+ private:
+  void add_operand(const Operand& x) {
+    add_to_key(key_, x.dtype, x.shape, x.strides, x.alignment, x.present, x.constant);
+  }
+
+  Backend& backend_;
+  std::string key_;
+  std::unordered_map<std::string, Choice> known_;
+};
+
 class Planner {
  public:
   Planner(const Graph& graph, Backend& backend, const PlanOptions& options)
-      : graph_(graph), backend_(backend), options_(options), homes_(graph.order().size()) {}
+      : graph_(graph), backend_(backend), options_(options), choices_(backend), homes_(graph.order().size()) {}
 
   Plan run() {
     plan_.steps.reserve(
@@ -142,15 +177,15 @@ class Planner {
 
     const bool kept = options_.keeps_f32 && options_.keeps_f32(node);
     const Problem problem{op, operands, result.operand, kept ? Precision::Stored : options_.precision, options_.tune};
-    Selection selection = backend_.select(problem);
-    if (!selection.kernel) {
+    const Choices::Choice& choice = choices_.choose(problem);
+    if (!choice.kernel) {
       const bool named = !step.sources.empty() && options_.source_name;
       refusals_.push_back(
-          cat(named ? options_.source_name(step.sources.back()) + ": " : "", step.op, ": ", selection.refusal));
+          cat(named ? options_.source_name(step.sources.back()) + ": " : "", step.op, ": ", choice.refusal));
       return;
     }
-    step.kernel = std::move(selection.kernel);
-    step.effort = effort_of(problem);
+    step.kernel = choice.kernel;
+    step.effort = choice.effort;
     if (options_.keep_problems) {
       step.problem = std::make_unique<StepProblem>(StepProblem{op, operands, result.operand, node.sources});
     }
@@ -179,6 +214,7 @@ class Planner {
   const Graph& graph_;
   Backend& backend_;
   const PlanOptions& options_;
+  Choices choices_;
   Plan plan_;
   std::vector<Location> homes_;  ///< By node, for those that own memory.
   std::vector<Lifetime> lifetimes_;

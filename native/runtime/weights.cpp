@@ -1,7 +1,6 @@
 #include "runtime/weights.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include "base/text.h"
@@ -98,23 +97,30 @@ ResidentConstants WeightStore::make_resident(const Plan& plan, const Progress& p
 
   ResidentConstants resident{std::vector<Address>(plan.constants.size()), {}};
   if (streamer != nullptr) resident.streamed = streamer->admit(plan, progress);
-  const auto stays = [&](const ConstantUse& use) {
-    return use.constant->is_weight() && (streamer == nullptr || !can_stream(use));
+  const auto give = [&](size_t constant, const std::shared_ptr<Block>& block) {
+    resident.addresses[constant] = resident.blocks.emplace_back(block)->address();
   };
   try {
     const std::scoped_lock lock(mutex_);
     std::vector<const ConstantUse*> missing;
-    std::set<WeightForm> seen;
-    for (const ConstantUse& use : plan.constants) {
-      if (stays(use) && !blocks_.contains(form_of(use)) && seen.insert(form_of(use)).second) missing.push_back(&use);
+    std::map<WeightForm, std::vector<size_t>> readers;
+    for (size_t i = 0; i < plan.constants.size(); ++i) {
+      const ConstantUse& use = plan.constants[i];
+      if (!use.constant->is_weight() || (streamer != nullptr && can_stream(use))) continue;
+      if (const auto found = blocks_.find(form_of(use)); found != blocks_.end()) {
+        give(i, found->second);
+      } else {
+        std::vector<size_t>& waiting = readers[form_of(use)];
+        if (waiting.empty()) missing.push_back(&use);
+        waiting.push_back(i);
+      }
     }
     const auto loaded = load(*runtime_, missing, runtime_->threads() - preparers, streamer ? Progress() : progress);
-    for (size_t i = 0; i < missing.size(); ++i) blocks_.emplace(form_of(*missing[i]), loaded[i]);
     runtime_->counters().weights_packed += missing.size();
-
-    for (size_t i = 0; i < plan.constants.size(); ++i) {
-      if (!stays(plan.constants[i])) continue;
-      resident.addresses[i] = resident.blocks.emplace_back(blocks_.at(form_of(plan.constants[i])))->address();
+    for (size_t i = 0; i < missing.size(); ++i) {
+      const WeightForm form = form_of(*missing[i]);
+      blocks_.emplace(form, loaded[i]);
+      for (const size_t constant : readers[form]) give(constant, loaded[i]);
     }
   } catch (const OutOfMemoryError& error) {
     if (streamer != nullptr) throw;
