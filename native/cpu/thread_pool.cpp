@@ -5,14 +5,17 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <span>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace hotgraph::cpu {
 namespace {
 
-/// Longer than the gaps between the steps of a plan, and short enough that an idle session costs nothing.
+/// A thread spins for once or twice this after the last job. That is longer than the gaps between the steps of a plan,
+/// and short enough that an idle session costs nothing.
 constexpr std::chrono::microseconds kSpinTime{300};
 constexpr size_t kCacheLine = 128;
 
@@ -33,11 +36,12 @@ bool spin_briefly(const Ready& ready) {
 
 }  // namespace
 
-/// The threads. The caller never waits for one to wake, only for those that joined the job to leave it.
+/// The threads. The caller never waits for one to wake, only for those that took up the job to leave it. Each has a
+/// cache line of its own through which it is offered a job, so a small job disturbs only those that it needs.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int workers) : queues_(static_cast<size_t>(workers)) {
-    threads_.reserve(queues_.size());
+  explicit Crew(int workers) : posts_(static_cast<size_t>(workers)) {
+    threads_.reserve(posts_.size());
     try {
       for (int worker = 1; worker < workers; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others take over a missing one's tasks.
@@ -47,84 +51,101 @@ class ThreadPool::Crew {
   Crew& operator=(const Crew&) = delete;
 
   ~Crew() {
-    announce(kStop);
+    for (Post& post : posts_) post.state = State::Dismissed;
+    wake_sleepers();
     for (std::thread& thread : threads_) thread.join();
   }
 
   bool inherited() const { return getpid() != process_; }
+  /// Whether the last job was helped and this one needs no lock. Asking inherited() can then wait, which spares most
+  /// jobs a system call: after a fork, the caller does one job alone.
+  bool is_lively() const { return was_helped_ && sleepers_ == 0; }
 
   void run(const Job& job) {
     job_ = job;
+    const std::span posts = std::span(posts_).first(static_cast<size_t>(job.workers));
     for (int worker = 0; worker < job.workers; ++worker) {
-      Queue& queue = queues_[static_cast<size_t>(worker)];
-      queue.next.store(job.tasks * worker / job.workers, std::memory_order_relaxed);
-      queue.end = job.tasks * (worker + 1) / job.workers;
+      posts[worker].next.store(job.tasks * worker / job.workers, std::memory_order_relaxed);
+      posts[worker].end = job.tasks * (worker + 1) / job.workers;
     }
-    announce(++jobs_);
+    for (Post& post : posts.subspan(1)) post.state.store(State::Offered, std::memory_order_release);
+    ++jobs_;
+    if (sleepers_ != 0) wake_sleepers();
     work(0);
-    open_job_ = kNone;
-    while (!spin_briefly([this] { return inside_ == 0; })) {
-    }
-  }
-
- private:
-  static constexpr uint64_t kNone = 0;
-  static constexpr uint64_t kStop = ~uint64_t{0};
-
-  struct alignas(kCacheLine) Queue {
-    std::atomic<int64_t> next{0};
-    int64_t end = 0;
-  };
-
-  void announce(uint64_t job) {
-    open_job_ = job;
-    latest_job_ = job;
-    if (sleepers_ == 0) return;
-    const std::lock_guard lock(mutex_);
-    wake_.notify_all();
-  }
-
-  uint64_t await_job_after(uint64_t seen) {
-    const auto announced = [&] { return latest_job_ != seen; };
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (!spin_briefly(announced)) {
-      if (std::chrono::steady_clock::now() < deadline) continue;
-      std::unique_lock lock(mutex_);
-      ++sleepers_;
-      wake_.wait(lock, announced);
-      --sleepers_;
-    }
-    return latest_job_;
-  }
-
-  void serve(int worker) {
-    for (uint64_t job = await_job_after(kNone); job != kStop; job = await_job_after(job)) {
-      // Either the caller sees this thread inside, or this thread sees that the job has closed.
-      ++inside_;
-      if (open_job_ == job && worker < job_.workers) work(worker);
-      --inside_;
-    }
-  }
-
-  void work(int worker) {
-    for (int i = 0; i < job_.workers; ++i) {
-      Queue& queue = queues_[static_cast<size_t>((worker + i) % job_.workers)];
-      while (queue.next.load(std::memory_order_relaxed) < queue.end) {
-        const int64_t task = queue.next.fetch_add(1, std::memory_order_relaxed);
-        if (task < queue.end) job_.call(job_.closure, task, worker);
+    was_helped_ = false;
+    for (Post& post : posts.subspan(1)) {
+      if (post.state.load(std::memory_order_relaxed) == State::Offered && post.answer(State::Idle)) continue;
+      was_helped_ = true;
+      while (!spin_briefly([&] { return post.state.load(std::memory_order_acquire) == State::Idle; })) {
       }
     }
   }
 
-  alignas(kCacheLine) std::atomic<uint64_t> latest_job_{kNone};
-  std::atomic<uint64_t> open_job_{kNone};
-  Job job_{};
-  uint64_t jobs_ = 0;
-  std::vector<Queue> queues_;
+ private:
+  enum class State : uint8_t { Idle, Offered, Working, Dismissed };
+
+  struct alignas(kCacheLine) Post {
+    std::atomic<State> state{State::Idle};
+    std::atomic<int64_t> next{0};
+    int64_t end = 0;
+
+    /// The thread takes an offer up, or the caller takes it back, whichever comes first.
+    bool answer(State answered) {
+      State offered = State::Offered;
+      return state.compare_exchange_strong(offered, answered, std::memory_order_acquire);
+    }
+  };
+
+  void wake_sleepers() {
+    const std::lock_guard lock(mutex_);
+    wake_.notify_all();
+  }
+
+  /// A thread sleeps once the whole crew has had no job for a while.
+  void await_offer(const Post& post) {
+    const auto offered = [&] { return post.state.load(std::memory_order_relaxed) != State::Idle; };
+    uint64_t seen = 0;
+    std::chrono::steady_clock::time_point deadline{};
+    while (!spin_briefly(offered)) {
+      const auto now = std::chrono::steady_clock::now();
+      if (now < deadline) continue;
+      if (const uint64_t before = std::exchange(seen, jobs_); before == seen) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, [&] { return jobs_ != seen || offered(); });
+        --sleepers_;
+      }
+      deadline = now + kSpinTime;
+    }
+  }
+
+  void serve(int worker) {
+    Post& post = posts_[static_cast<size_t>(worker)];
+    for (await_offer(post); post.state != State::Dismissed; await_offer(post)) {
+      if (!post.answer(State::Working)) continue;
+      work(worker);
+      post.state.store(State::Idle, std::memory_order_release);
+    }
+  }
+
+  void work(int worker) {
+    const Job job = job_;
+    for (int i = 0; i < job.workers; ++i) {
+      Post& post = posts_[static_cast<size_t>((worker + i) % job.workers)];
+      while (post.next.load(std::memory_order_relaxed) < post.end) {
+        const int64_t task = post.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < post.end) job.call(job.closure, task, worker);
+      }
+    }
+  }
+
+  std::vector<Post> posts_;
   std::vector<std::thread> threads_;
   const pid_t process_ = getpid();
-  alignas(kCacheLine) std::atomic<int> inside_{0};
+  alignas(kCacheLine) Job job_{};
+  alignas(kCacheLine) std::atomic<uint64_t> jobs_{0};
   std::atomic<int> sleepers_{0};
+  bool was_helped_ = false;
   std::mutex mutex_;
   std::condition_variable wake_;
 };
@@ -147,7 +168,7 @@ void ThreadPool::share(const Job& job) {
   }
   const auto release = [](std::atomic<bool>* busy) { busy->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(release)> claim(&busy_, release);
-  forget_inherited_crew();
+  if (crew_ && !crew_->is_lively()) forget_inherited_crew();
   if (!crew_) crew_ = std::make_unique<Crew>(threads_);
   crew_->run(job);
 }
