@@ -169,3 +169,19 @@ def test_the_names_of_closed_models_are_forgotten_and_those_of_open_ones_are_not
     assert_flat(own_runtime, step, 24, 48)
     with pytest.raises(hg.InputError, match=r"look_up.*index 999 "):
         session.run({"ids": np.full((2, 9), 999)})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("shift", range(2))
+def test_packed_weights_leave_no_pages_of_the_file_resident(runtime, tmp_path, shift):
+    feeds, weight = {"x": np.ones((1, 2048), np.float32)}, np.ones((2048, 2048), np.float32).cumsum(1)
+    model = make_model([node("MatMul", "x w", "y")], feeds, "y", {"w": weight})
+    # The producer's name comes before the graph, and moves the weight to an aligned place or just past one.
+    model.producer_name = "x"
+    model.producer_name += "x" * ((shift - model.SerializeToString().find(weight.tobytes())) % 4)
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    with hg.load(path, device=runtime) as session, open("/proc/self/smaps") as mappings:
+        np.testing.assert_array_equal(session.run(feeds)["y"][0], 2048 * weight[0])
+        resident = mappings.read().partition(str(path))[2].partition("Rss:")[2].split()[0]
+    assert int(resident) * KILOBYTE < weight.nbytes / 4

@@ -10,6 +10,7 @@
 #include "formats/context.h"
 #include "formats/onnx/wire.h"
 #include "formats/sniff.h"
+#include "formats/stored_tensor.h"
 
 namespace hotgraph::onnx {
 namespace {
@@ -91,17 +92,22 @@ HostTensor decode_typed(const TensorType& type, std::string_view message) {
   return tensor;
 }
 
-HostTensor decode_raw(const TensorType& type, const Blob& raw) {
+HostTensor decode_raw(const TensorType& type, const Blob& raw, bool is_mapped) {
+  constexpr size_t kLeastReleasedBytes = 64 << 10;
   if (type.dtype == DType::Bool) {
     // Kernels count on a bool being 0 or 1.
     HostTensor tensor = HostTensor::allocate(type);
     std::ranges::transform(raw.bytes, tensor.as<bool>(), [](char byte) { return byte != 0; });
     return tensor;
   }
-  if (reinterpret_cast<uintptr_t>(raw.bytes.data()) % size_of(type.dtype) != 0) {
-    return HostTensor::copy_of(type, raw.bytes.data(), row_major(type.shape));
+  auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(raw.bytes.data()));
+  HostTensor stored{type, row_major(type.shape), data, raw.owner};
+  // Once a weight has been packed, its pages of the file would only double its share of resident memory.
+  if (is_mapped && raw.bytes.size() >= kLeastReleasedBytes) {
+    stored.owner.reset(data, [raw](const std::byte* start) { release_pages({start, raw.bytes.size()}); });
   }
-  return {type, row_major(type.shape), reinterpret_cast<std::byte*>(const_cast<char*>(raw.bytes.data())), raw.owner};
+  const bool is_aligned = reinterpret_cast<uintptr_t>(data) % size_of(type.dtype) == 0;
+  return is_aligned ? stored : HostTensor::copy_of(type, data, stored.strides);
 }
 
 /// Small tensors are read on every trace, so they are decoded once.
@@ -204,7 +210,7 @@ ConstantPtr TensorReader::weight(const Header& header, DType dtype, std::string_
     if (count != type.count()) fail<ModelError>(type, " takes ", type.count(), " elements, but it has ", count);
     return weight_from(type, [type, blob = Blob{message, owner_}] { return decode_typed(type, blob.bytes); });
   }
-  return weight_from(type, [type, raw] { return decode_raw(type, raw); });
+  return weight_from(type, [type, raw, is_mapped = folder_.has_value()] { return decode_raw(type, raw, is_mapped); });
 }
 
 ConstantPtr TensorReader::carried_weight(Header header, const NarrowType& narrow, std::string_view message) {
