@@ -15,7 +15,9 @@ constexpr size_t kLeastBytesInPlace = size_t{1} << 18;
 
 template <class T>
 Data scalar_of(T value, DType dtype) {
-  return HostTensor::copy_of({dtype, {}}, &value, {});
+  auto owner = std::make_shared<T>(value);
+  auto* data = reinterpret_cast<std::byte*>(owner.get());
+  return HostTensor{{dtype, {}}, {}, data, std::move(owner)};
 }
 
 }  // namespace
@@ -111,13 +113,17 @@ void Execution::loop(const Action& action, Lane& lane) {
 }
 
 void Execution::assign(std::span<const int> targets, std::span<const int> sources) {
-  std::vector<Register> values;
-  values.reserve(sources.size());
-  for (const int reg : sources) {
-    Register& value = values.emplace_back(registers_[reg]);
-    if (value.known && !value.data) value.data = tensor(reg);
-  }
-  for (size_t i = 0; i < targets.size(); ++i) registers_[targets[i]] = std::move(values[i]);
+  const auto copy = [&](int source, Register& target) {
+    if (&target != &registers_[source]) target = registers_[source];
+    if (target.known && !target.data) target.data = tensor(source);
+  };
+  // A turn of a small loop feels the copies, which only registers that trade places need.
+  constexpr size_t kMostCompared = 16;
+  bool trade = targets.size() > kMostCompared;
+  for (size_t i = 1; i < targets.size() && !trade; ++i) trade = std::ranges::count(targets.first(i), sources[i]) > 0;
+  std::vector<Register> values(trade ? targets.size() : 0);
+  for (size_t i = 0; i < targets.size(); ++i) copy(sources[i], trade ? values[i] : registers_[targets[i]]);
+  for (size_t i = 0; i < values.size(); ++i) registers_[targets[i]] = std::move(values[i]);
 }
 
 /// Spares each turn of a loop the upload or the copy of what does not change.
@@ -155,6 +161,10 @@ const Sequence& Execution::sequence(int reg) const {
 
 HostTensor Execution::elements(int reg) const {
   if (const ConstantPtr& known = registers_[reg].known) return known->host();
+  if (const auto* host = registers_[reg].data ? std::get_if<HostTensor>(&*registers_[reg].data) : nullptr;
+      host && is_aligned(*host)) {
+    return *host;
+  }
   const Data data = tensor(reg);
   const Data* const source = &data;
   const HostTensor host = courier_.read(std::span(&source, 1))[0];

@@ -57,6 +57,8 @@ ExecutablePtr Execution::plan(const Segment& segment, std::span<const Parameter>
 
 std::vector<const Data*> Execution::operands(const Segment& segment, std::span<const Parameter> parameters) const {
   std::vector<const Data*> operands;
+  operands.reserve(parameters.size());
+
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::optional<Data>& data = registers_[segment.inputs[i].reg].data;
     if (data && parameters[i].is_data()) operands.push_back(&*data);

@@ -1,6 +1,6 @@
 #include "runtime/lane.h"
 
-#include <deque>
+#include <forward_list>
 #include <utility>
 
 #include "hotgraph/detail/process.h"
@@ -89,26 +89,29 @@ void Lane::launch(const ExecutablePtr& executable, const Slots& slots, Stream& s
 std::vector<Tensor> Lane::run_on_host(const ExecutablePtr& executable, std::span<const Data* const> inputs) {
   reserve(arena_, executable->plan.arena_bytes, *executable);
   std::vector<Tensor> copies;
-  std::deque<Buffer> borrowed;
-  std::vector<Address> input_addresses;
+  std::forward_list<Buffer> borrowed;
+  std::vector<Address> addresses;
+  addresses.reserve(inputs.size() + executable->plan.outputs.size());
   for (const Data* input : inputs) {
     if (const auto* tensor = std::get_if<Tensor>(input)) {
-      input_addresses.push_back((tensor->suits_plans() ? *tensor : copies.emplace_back(tensor->clone())).address());
+      addresses.push_back((tensor->suits_plans() ? *tensor : copies.emplace_back(tensor->clone())).address());
     } else if (const auto& host = std::get<HostTensor>(*input);
                is_row_major(host.shape, host.strides) && is_aligned(host)) {
-      input_addresses.push_back({&borrowed.emplace_back(host.data, host.bytes()), 0});
+      addresses.push_back({&borrowed.emplace_front(host.data, host.bytes()), 0});
     } else {
-      input_addresses.push_back(copies.emplace_back(Tensor::upload(*runtime_, host)).address());
+      addresses.push_back(copies.emplace_back(Tensor::upload(*runtime_, host)).address());
     }
   }
   std::vector<Tensor> outputs;
-  std::vector<Address> output_addresses;
-  output_addresses.reserve(executable->plan.outputs.size());
+  outputs.reserve(executable->plan.outputs.size());
   for (const TensorType& type : executable->plan.outputs) {
-    output_addresses.push_back(outputs.emplace_back(Tensor::allocate(*runtime_, type)).address());
+    addresses.push_back(outputs.emplace_back(Tensor::allocate(*runtime_, type)).address());
   }
+  const std::span<const Address> places = addresses;
   try {
-    launch(executable, {arena_->address(), input_addresses, output_addresses, executable->constants.addresses},
+    launch(executable,
+           {arena_->address(), places.first(inputs.size()), places.subspan(inputs.size()),
+            executable->constants.addresses},
            *stream_);
   } catch (...) {
     stream_->wait();  // A fault of the steps so far is not the next run's.
