@@ -41,6 +41,7 @@ def test_every_instruction_set_gives_the_same_integers(isa):
         "DynamicQuantize",
         "dynamic-int8",
         "QuantizeLinear",
+        "static",
     )
     with open_cpu(isa, threads=3) as cpu:
         for name in (name for name in CASES if name.startswith(families)):
@@ -70,6 +71,22 @@ def test_dynamic_quantization_adds_two_steps_to_a_product(runtime, name):
     with load_checked(CASES[name].build()[0], runtime) as session:
         steps = [step.op.split()[0] for step in session.explain().steps if step.op != "Map copy"]
     assert steps == ["Calibrate", "Map", "IntegerProduct"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("uint8-residual", "quantize conv_int8 conv_int8 conv_depthwise_int8 conv_int8 quantize"),
+        ("int8-residual", "quantize conv_int8 conv_int8 conv_depthwise_int8 conv_int8"),
+        ("uint8-pool-and-join", "conv_int8 pool_uint8 quantize quantize"),
+        ("uint8-table-and-gate", "conv_depthwise_int8 code_table conv_depthwise_int8 quantize"),
+    ],
+)
+def test_activations_stay_bytes_on_the_cpu(name, kernels):
+    with open_cpu() as cpu, load_checked(CASES[f"static-{name}"].build()[0], cpu) as session:
+        steps = [step for step in session.explain().steps if step.kernel != "map"]
+    assert sorted(step.kernel for step in steps) == sorted(kernels.split())
+    assert all(step.result.startswith("uint8") for step in steps)
 
 
 def weight_forms():

@@ -14,13 +14,40 @@ void require_bytes(const Codes& x) {
   }
 }
 
-/// Moves the codes and the zero point alike by 128 if they have the other 8-bit type. The zero point is spelled out.
-Codes as_type(Builder& b, const Codes& x, DType dtype) {
-  const auto moved = [&](Value v) {
-    if (v->dtype == dtype) return v;
-    return derived_from(b, v, [&] { return b.map(ScalarOp::Xor, b.cast(v, dtype), dtype == DType::U8 ? 128 : -128); });
+bool applies(const Node& node, const op::Map& map) {
+  const auto same = [](const Instruction& a, const Instruction& b) {
+    return a.op == b.op && a.type == b.type && a.operands == b.operands && a.literal.integer == b.literal.integer;
   };
-  return {moved(x.codes), moved(x.zero ? x.zero : b.scalar(0, x.codes->dtype))};
+  return node.is<op::Map>() && std::ranges::equal(node.as<op::Map>()->program, map.program, same);
+}
+
+/// Moves codes by 128 into the other 8-bit type.
+op::Map moving_map(DType from) {
+  const DType to = from == DType::U8 ? DType::I8 : DType::U8;
+  return {{{ScalarOp::Input, from},
+           {ScalarOp::Cast, to},
+           {ScalarOp::Literal, to, {}, integer_scalar(to == DType::U8 ? 128 : -128)},
+           {ScalarOp::Xor, to, {1, 2}}}};
+}
+
+bool is_moved_to_signed(Value codes) { return codes->dtype == DType::I8 && applies(*codes, moving_map(DType::U8)); }
+
+Value moved(Builder& b, Value codes) {
+  if (is_moved_to_signed(codes)) return codes->inputs[0];
+  return derived_from(b, codes, [&] { return b.emit(moving_map(codes->dtype), {codes}); });
+}
+
+/// Moves the codes and the zero point alike if they have the other 8-bit type. The zero point is spelled out.
+Codes as_type(Builder& b, const Codes& x, DType dtype) {
+  Value zero = x.zero ? x.zero : b.scalar(0, x.codes->dtype);
+  return x.codes->dtype == dtype ? Codes{x.codes, zero} : Codes{moved(b, x.codes), moved(b, zero)};
+}
+
+/// Products take uint8, so int8 activations are made as that and moved, and their readers look behind the move. A zero
+/// point that is a weight is moved only once.
+bool can_move(Value zero) {
+  const auto* leaf = zero ? zero->as<op::Const>() : nullptr;
+  return leaf != nullptr && leaf->value->is_weight() && zero->dtype == DType::I8;
 }
 
 /// The answer for a weight is folded, so that later plans do not read it again.
@@ -74,21 +101,10 @@ Value matrix_product(Builder& b, const Codes& x, const Codes& w, Value offset, V
                          offset, scale);
 }
 
-}  // namespace
-
-CodeRange range_of(DType dtype) {
-  if (!is_integer(dtype) || size_of(dtype) > 4) fail<InputError>("cannot quantize to ", dtype);
-  const int64_t count = int64_t{1} << (8 * size_of(dtype));
-  return is_signed_integer(dtype) ? CodeRange{-count / 2, count / 2 - 1} : CodeRange{0, count - 1};
-}
-
-Value dequantize(Builder& b, const Quantized& x) {
-  return b.mul(centred(b, x, DType::F32), b.cast(x.scale, DType::F32));
-}
-
 // One Map, and not one for each operation: a model has hundreds of these, and each node adds to a new shape's cost.
-Value to_codes(Builder& b, Value scaled, Value zero, DType dtype, CodeRange range) {
+op::Map rounding_map(std::optional<DType> zero, DType dtype, CodeRange range) {
   op::Map map = copy_map(DType::F32);
+  map.program.reserve(16);
   // float32 cannot hold the ends of a 32-bit range.
   const DType wide = size_of(dtype) > 2 ? DType::I64 : DType::F32;
   const auto last = [&] { return static_cast<uint16_t>(map.program.size() - 1); };
@@ -107,11 +123,38 @@ Value to_codes(Builder& b, Value scaled, Value zero, DType dtype, CodeRange rang
     combine(ScalarOp::Max, {ScalarOp::Literal, wide, {}, integer_scalar(-kBeyondAnyCode)});
     combine(ScalarOp::Min, {ScalarOp::Literal, wide, {}, integer_scalar(kBeyondAnyCode)});
   }
-  if (zero) combine(ScalarOp::Add, {ScalarOp::Input, zero->dtype, {1}});
+  if (zero) combine(ScalarOp::Add, {ScalarOp::Input, *zero, {1}});
   combine(ScalarOp::Max, {ScalarOp::Literal, wide, {}, integer_scalar(range.least)});
   combine(ScalarOp::Min, {ScalarOp::Literal, wide, {}, integer_scalar(range.most)});
   apply(ScalarOp::Cast, dtype);
-  return b.emit(std::move(map), zero ? std::vector{scaled, zero} : std::vector{scaled});
+  return map;
+}
+
+}  // namespace
+
+CodeRange range_of(DType dtype) {
+  if (!is_integer(dtype) || size_of(dtype) > 4) fail<InputError>("cannot quantize to ", dtype);
+  const int64_t count = int64_t{1} << (8 * size_of(dtype));
+  return is_signed_integer(dtype) ? CodeRange{-count / 2, count / 2 - 1} : CodeRange{0, count - 1};
+}
+
+Value dequantize(Builder& b, const Quantized& x) {
+  const Codes codes = can_move(x.zero) && is_moved_to_signed(x.codes) ? as_type(b, x, DType::U8) : Codes(x);
+  return b.mul(centred(b, codes, DType::F32), b.cast(x.scale, DType::F32));
+}
+
+Value to_codes(Builder& b, Value scaled, Value zero, DType dtype, CodeRange range) {
+  if (dtype == DType::I8 && can_move(zero) && !scaled->is<op::Const>()) {
+    return moved(b, to_codes(b, scaled, moved(b, zero), DType::U8, {range.least + 128, range.most + 128}));
+  }
+  return b.emit(rounding_map(zero ? std::optional(zero->dtype) : std::nullopt, dtype, range),
+                zero ? std::vector{scaled, zero} : std::vector{scaled});
+}
+
+bool rounds_to_bytes(const Node& node) {
+  if (node.dtype != DType::U8) return false;
+  return applies(node, rounding_map(node.inputs.size() > 1 ? std::optional(DType::U8) : std::nullopt, DType::U8,
+                                    range_of(DType::U8)));
 }
 
 Quantized quantize_dynamically(Builder& b, Value x) {

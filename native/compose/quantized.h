@@ -33,6 +33,8 @@ Value derived_from(Builder& b, Value x, Make make) {
 Value dequantize(Builder& b, const Quantized& x);
 /// Rounds float32 values that are already divided by their scale, adds the zero point, if any, and saturates.
 Value to_codes(Builder& b, Value scaled, Value zero, DType dtype, CodeRange range);
+/// Whether the node is to_codes() over all of uint8. Its inputs are then the scaled values, and any zero point.
+bool rounds_to_bytes(const Node& node);
 /// As uint8, with the one scale and zero point that just cover x and 0.
 Quantized quantize_dynamically(Builder& b, Value x);
 

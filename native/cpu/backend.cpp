@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cpu/ceilings.h"
+#include "cpu/integer_product.h"
 #include "cpu/kernels.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
@@ -54,6 +55,9 @@ class CpuBackend final : public Backend {
     const Context context{simd_, pool_};
     return std::visit(
         [&](const auto& op) -> Selection {
+          if constexpr (requires { select_for_codes(context, problem, op); }) {
+            if (Selection special = select_for_codes(context, problem, op); special.kernel) return special;
+          }
           if constexpr (requires { cpu::select(context, problem, op); }) {
             return cpu::select(context, problem, op);
           } else {

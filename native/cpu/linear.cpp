@@ -12,6 +12,8 @@ using op::Linear;
 
 /// Enough that decoding a weight is a small part of its use, and a whole number of register tiles.
 constexpr int64_t kMostBandRows = 48;
+/// From this many rows on, writing out the forms of Q8_0 codes pays.
+constexpr int64_t kFewestOpposedRows = 6;
 /// This much of a panel of floats stays in the first-level cache while all of a band's tiles pass.
 constexpr int64_t kPieceBytes = 16 << 10;
 
@@ -30,6 +32,7 @@ class LinearKernel final : public Kernel {
       const WidePanels& part = parts_.emplace_back(context.simd, problem.inputs[i], linear.formats[parts_.size()]);
       packings.push_back(part.packing(context, static_cast<int>(i)));
       rounds_ |= part.format != Quant::None;
+      opposes_ |= part.format == Quant::Q8_0 && rows_ >= kFewestOpposedRows && context.simd.decoding().oppose_row;
       weights += part.rows * depth_;
       panels_ += part.count;
     }
@@ -40,6 +43,7 @@ class LinearKernel final : public Kernel {
     ScratchLayout layout;
     layout.add(problem.inputs[Linear::kGain].present ? rows_ * depth_ : 0);
     rounded_offset_ = layout.add(rounds_ ? rows_ * blocks() * int64_t{sizeof(RoundedBlock) / sizeof(float)} : 0);
+    opposed_offset_ = layout.add(opposes_ ? rows_ * blocks() * int64_t{sizeof(OpposedBlock) / sizeof(float)} : 0);
     scratch_bytes = layout.bytes();
   }
 
@@ -74,6 +78,10 @@ class LinearKernel final : public Kernel {
     return reinterpret_cast<RoundedBlock*>(arguments.scratch.as<float>() + rounded_offset_) + band.first * blocks();
   }
 
+  OpposedBlock* opposed(const Arguments& arguments, Band band) const {
+    return reinterpret_cast<OpposedBlock*>(arguments.scratch.as<float>() + opposed_offset_) + band.first * blocks();
+  }
+
   void prepare(const Arguments& arguments, int64_t row) const {
     const Routines& simd = context_.simd;
     if (const auto* gain = input<float>(arguments, Linear::kGain)) {
@@ -82,16 +90,20 @@ class LinearKernel final : public Kernel {
     }
     if (!rounds_) return;
     const Band band = band_of(row);
-    simd.decoding().round_row(normalised(arguments, row), rounded(arguments, band) + (row - band.first), band.rows,
-                              blocks());
+    RoundedBlock* codes = rounded(arguments, band) + (row - band.first);
+    simd.decoding().round_row(normalised(arguments, row), codes, band.rows, blocks());
+    if (opposes_) simd.decoding().oppose_row(codes, opposed(arguments, band) + (row - band.first), band.rows, blocks());
   }
 
   void multiply_panel(const Arguments& arguments, Band band, size_t part, int64_t panel, float* sums) const {
     const WidePanels& matrix = parts_[part];
     const std::byte* weights = input<std::byte>(arguments, Linear::kFirstPart + part) + panel * matrix.panel_bytes;
     if (matrix.format != Quant::None) {
-      return context_.simd.decoding().multiply_quantized(
-          matrix.format, {rounded(arguments, band), band.rows, blocks(), weights, sums});
+      const DecodingRoutines& simd = context_.simd.decoding();
+      const QuantProduct product{rounded(arguments, band), band.rows, blocks(), weights, sums,
+                                 opposed(arguments, band)};
+      return opposes_ && matrix.format == Quant::Q8_0 ? simd.multiply_opposed(product)
+                                                      : simd.multiply_quantized(matrix.format, product);
     }
     const int64_t step_bytes = matrix.panel_bytes / depth_;
     const int64_t piece = kPieceBytes / step_bytes;
@@ -134,9 +146,9 @@ class LinearKernel final : public Kernel {
   int64_t rows_, depth_, outputs_, bands_, band_rows_;
   std::vector<WidePanels> parts_;
   int64_t panels_ = 0;
-  bool rounds_ = false;
+  bool rounds_ = false, opposes_ = false;
   int workers_ = 1;
-  int64_t rounded_offset_ = 0;
+  int64_t rounded_offset_ = 0, opposed_offset_ = 0;
 };
 
 }  // namespace

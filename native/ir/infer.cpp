@@ -361,7 +361,11 @@ class Inference {
     check_optional(IntegerProduct::kWeightZero, "weights' zero point", {DType::I8, {columns}});
     check_optional(IntegerProduct::kOffset, "offset", {DType::I32, {columns}});
     check_optional(IntegerProduct::kScale, "scale", {DType::F32, {columns}});
-    return with_epilogue(result, columns);
+    result = with_epilogue(result, columns);
+    if (!has(IntegerProduct::kResultZero)) return result;
+    check_optional(IntegerProduct::kResultZero, "result's zero point", {DType::U8, {}});
+    require(has(IntegerProduct::kScale) && !has(op::kResidual), "a product that rounds needs a scale and no residual");
+    return {DType::U8, result.shape};
   }
 
   TensorType operator()(const op::BlockProduct& op) const {

@@ -40,12 +40,13 @@ constexpr auto kPhases = std::to_array<Phase>({
      }},
     {"decompose", false, FloatTypes::Exact, decompose},
     {"fuse", true, FloatTypes::Exact,
-     [](Builder& b, const Target&) {
+     [](Builder& b, const Target& target) {
        fuse_epilogues(b);
        fuse_linear_epilogues(b);
        merge_common_subexpressions(b.graph());
        merge_projections(b);
        fuse_linear_prologues(b);
+       keep_activations_quantized(b, target);
        join_across_views(b);
        fuse_maps(b.graph());
      }},

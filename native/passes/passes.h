@@ -15,6 +15,8 @@ struct Target {
   std::function<DType(DType)> compute_type;
   /// Whether the device has a kernel for this composite.
   std::function<bool(const Node&)> accepts;
+  /// Whether its IntegerProduct takes a zero point for the result.
+  bool rounds_products = false;
   bool fuse = true;
   bool verify = false;
   /// An output may keep the order in which it is made, which its `strides` then tell, in place of row-major.

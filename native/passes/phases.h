@@ -20,6 +20,7 @@ void recognise_log_softmax(Builder& b);
 void recognise_attention(Builder& b);
 void decompose(Builder& b, const Target& target);
 void fuse_epilogues(Builder& b);
+void keep_activations_quantized(Builder& b, const Target& target);
 void fuse_linear_epilogues(Builder& b);
 void merge_projections(Builder& b);
 void fuse_linear_prologues(Builder& b);

@@ -3,6 +3,10 @@
 // which would respell what they look for.
 
 #include "compose/quantized.h"
+
+#include <array>
+#include <cmath>
+
 #include "compose/basics.h"
 #include "passes/phases.h"
 #include "passes/rewrite.h"
@@ -202,10 +206,122 @@ Value gather_codes(Builder& b, Value node) {
                 node->dtype);
 }
 
+bool is_positive(Value number) {
+  const double value = uniform_value(number).value_or(0);
+  return value > 0 && std::isnormal(static_cast<float>(value)) && number->count() == 1;
+}
+
+/// The largest value has the largest code. Every window must hold one.
+Value pool_codes(Builder& b, Value node) {
+  const auto* pool = node->as<op::Pool>();
+  if (pool == nullptr || pool->kind != op::Pool::Kind::Max || node->dtype != DType::F32) return nullptr;
+  const op::Window& window = pool->window;
+  for (int axis = 0; axis < window.size.size(); ++axis) {
+    const int64_t padding = std::max(window.pad_before[axis], window.pad_after[axis]);
+    if (window.dilations[axis] != 1 || padding >= window.size[axis]) return nullptr;
+  }
+  auto x = node->inputs[0]->is<op::Map>() ? as_quantized(b, node->inputs[0]) : std::nullopt;
+  if (!x || !is_per_tensor(*x) || !is_positive(x->scale)) return nullptr;
+  x->codes = b.pool(x->codes, *pool);
+  return compose::dequantize(b, *x);
+}
+
+// ---- Activations
+
+/// What a node rounds to bytes with one zero point: a tensor, and the one positive number, or null, that divides it.
+struct Rounded {
+  Value tensor, divisor, zero;
+};
+
+std::optional<Rounded> as_rounded(Value node) {
+  if (!compose::rounds_to_bytes(*node)) return std::nullopt;
+  Rounded rounded{node->inputs[0], nullptr, node->inputs.size() > 1 ? node->inputs[1] : nullptr};
+  if (Value x = rounded.tensor; is(x, ScalarOp::Div) && x->uses == 1 && is_positive(x->inputs[1])) {
+    rounded = {x->inputs[0], x->inputs[1], rounded.zero};
+  }
+  const bool fits = rounded.tensor->shape == node->shape && rounded.tensor->uses == 1 &&
+                    (!rounded.zero || rounded.zero->count() == 1);
+  return fits ? std::optional(rounded) : std::nullopt;
+}
+
+Value round_in_product(Builder& b, Value node) {
+  using op::Activation;
+  const auto rounded = as_rounded(node);
+  if (!rounded || !rounded->tensor->is<op::IntegerProduct>()) return nullptr;
+  op::IntegerProduct product = *rounded->tensor->as<op::IntegerProduct>();
+  op::Epilogue& epilogue = product.epilogue;
+  std::vector<Value> inputs = rounded->tensor->inputs;
+  const Activation activation = epilogue.activation;
+  if (inputs[op::kResidual] ||
+      (activation != Activation::None && activation != Activation::Relu && activation != Activation::Clamp)) {
+    return nullptr;
+  }
+  if (Value divisor = rounded->divisor) {
+    for (float* number : {&epilogue.scale, &epilogue.low, &epilogue.high})
+      *number /= static_cast<float>(*uniform_value(divisor));
+    Value& bias = inputs[op::kBias];
+    if (!std::isnormal(epilogue.scale) || (bias && !(is_weight(bias) && is_weight(divisor)))) return nullptr;
+    if (bias) bias = b.div(bias, b.reshape(divisor, {}));
+  }
+  inputs.push_back(rounded->zero ? b.reshape(rounded->zero, {}) : b.scalar(0, DType::U8));
+  return b.emit(product, std::move(inputs));
+}
+
+/// A vector of one repeated value has become a broadcast, which each run would have to spell out.
+Value spell_out_vectors(Builder& b, Value node) {
+  if (!node->is<op::IntegerProduct>()) return nullptr;
+  std::vector<Value> inputs = node->inputs;
+  for (size_t i = op::kBias; i < inputs.size(); ++i) {
+    Value& vector = inputs[i];
+    if (vector && vector->rank() == 1 && vector->is<op::Broadcast>() && uniform_value(vector)) {
+      vector = b.folded([&] { return b.broadcast(b.scalar(*uniform_value(vector), vector->dtype), vector->shape); });
+    }
+  }
+  return inputs != node->inputs ? b.emit(node->op, std::move(inputs)) : nullptr;
+}
+
+Value round_before_joining(Builder& b, Value node) {
+  const auto rounded = as_rounded(node);
+  if (!rounded || !rounded->tensor->is<op::Concat>()) return nullptr;
+  std::vector<Value> parts = rounded->tensor->inputs;
+  for (Value& part : parts) {
+    if (rounded->divisor) part = b.div(part, rounded->divisor);
+    part = compose::to_codes(b, part, rounded->zero, DType::U8, compose::range_of(DType::U8));
+  }
+  return b.emit(rounded->tensor->op, std::move(parts));
+}
+
+/// The nodes from a cast of computed codes to their values, made anew. Null if `node` is not the last of such nodes.
+Value dequantized_again(Builder& b, Value node, std::span<const ScalarOp> steps) {
+  if (steps.empty())
+    return is(node, ScalarOp::Cast) && node->inputs[0]->dtype == DType::U8 ? b.emit(node->op, node->inputs) : nullptr;
+  if (!is(node, steps[0]) || !node->inputs[1]->is<op::Const>()) return dequantized_again(b, node, steps.subspan(1));
+  Value before = dequantized_again(b, node->inputs[0], steps.subspan(1));
+  return before ? b.emit(node->op, {before, node->inputs[1]}) : nullptr;
+}
+
+/// A Map dequantizes for itself, since reading codes costs less than storing and reading floats.
+Value dequantize_privately(Builder& b, Value node) {
+  static constexpr std::array kSteps{ScalarOp::Mul, ScalarOp::Sub};
+  if (!node->is<op::Map>() || node->index < 0) return nullptr;
+  std::vector<Value> inputs = node->inputs;
+  for (Value& input : inputs) {
+    const bool shared = input->uses > 1 && input->dtype == DType::F32 && input->shape == node->shape;
+    if (Value own = shared ? dequantized_again(b, input, kSteps) : nullptr) input = own;
+  }
+  return inputs != node->inputs ? b.emit(node->op, std::move(inputs)) : nullptr;
+}
+
 }  // namespace
 
 void keep_weights_quantized(Builder& b) {
-  rewrite(b, {multiply_integers, absorb_scale, read_calibration, multiply_by_blocks, gather_codes});
+  rewrite(b, {multiply_integers, absorb_scale, read_calibration, multiply_by_blocks, gather_codes, pool_codes});
+}
+
+void keep_activations_quantized(Builder& b, const Target& target) {
+  if (std::ranges::none_of(b.graph().order(), &Node::is<op::IntegerProduct>)) return;
+  rewrite(b, {spell_out_vectors, round_before_joining, dequantize_privately});
+  if (target.rounds_products) rewrite(b, {round_in_product});
 }
 
 }  // namespace hotgraph::passes

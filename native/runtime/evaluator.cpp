@@ -97,7 +97,7 @@ Evaluator make_evaluator(std::shared_ptr<Backend> host) {
 
 Target target_for(Backend& backend, Precision precision) {
   return {[&backend, precision](DType declared) { return backend.compute_type(declared, precision); },
-          [&backend, precision](const Node& node) { return has_kernel(backend, node, precision); }};
+          [&backend, precision](const Node& node) { return has_kernel(backend, node, precision); }, backend.is_host()};
 }
 
 }  // namespace hotgraph::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/functions.h"
 
 // Vectors of small integers, and their dot products within each 32-bit lane. With vector.h, this is all the code that
 // tells the instruction sets apart.
@@ -100,11 +100,12 @@ HOTGRAPH_INLINE WrappingShorts pair_products(Bits codes, Bits x) { return signed
 
 #endif
 
-/// Whether pair_products() takes any unsigned first operand. Its sums then saturate.
+// With kHasUnsignedPairs, pair_products() takes any unsigned first operand, and its sums saturate. With kLookUpWraps,
+// look_up() reads only the low four bits of an index, and gives 0 for a negative one.
 #if defined(__AVX2__)
-inline constexpr bool kHasUnsignedPairs = true;
+inline constexpr bool kHasUnsignedPairs = true, kLookUpWraps = true;
 #else
-inline constexpr bool kHasUnsignedPairs = false;
+inline constexpr bool kHasUnsignedPairs = false, kLookUpWraps = false;
 #endif
 
 /// Multiplies bytes that have been widened to 16 bits, and adds the two products in each lane.
@@ -120,61 +121,87 @@ HOTGRAPH_INLINE Bits short_products(Bits a, Bits b) {
 #endif
 }
 
-// add_quad_products() adds to each lane the products of four unsigned bytes, less kQuadBias, with four signed ones. It
-// may be called only if has_quad_products().
-#if defined(__AVX512F__)
-
-inline constexpr bool kMayHaveQuadProducts = true;
-inline constexpr int kQuadBias = 0;
-HOTGRAPH_INLINE bool has_quad_products() { return __builtin_cpu_supports("avx512vnni"); }
-/// Assembly keeps the compiler from using VNNI anywhere else.
-HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits x, Bits w) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
-  return sum;
+// With kHasQuadProducts, one instruction adds to each lane the products of four bytes with four signed ones. The first
+// four are signed too if kQuadsAreSigned.
+#if defined(__AVX512VNNI__)
+inline constexpr bool kHasQuadProducts = true, kQuadsAreSigned = false;
+HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits a, Bits b) {
+  return as<Bits>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(a), as<__m512i>(b)));
 }
-
+#elif defined(__AVXVNNI__) && !defined(__AVX512F__)
+inline constexpr bool kHasQuadProducts = true, kQuadsAreSigned = false;
+HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits a, Bits b) {
+  return as<Bits>(_mm256_dpbusd_avx_epi32(as<__m256i>(sum), as<__m256i>(a), as<__m256i>(b)));
+}
 #elif defined(__ARM_FEATURE_DOTPROD)
+inline constexpr bool kHasQuadProducts = true, kQuadsAreSigned = true;
+HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits a, Bits b) {
+  return as<Bits>(vdotq_s32(as<int32x4_t>(sum), as<int8x16_t>(a), as<int8x16_t>(b)));
+}
+#else
+inline constexpr bool kHasQuadProducts = false, kQuadsAreSigned = false;
+Bits add_quad_products(Bits sum, Bits a, Bits b);
+#endif
 
-inline constexpr bool kMayHaveQuadProducts = true;
-inline constexpr int kQuadBias = 128;
-HOTGRAPH_INLINE bool has_quad_products() { return true; }
-HOTGRAPH_INLINE Bits add_quad_products(Bits sum, Bits x, Bits w) {
-  return as<Bits>(vdotq_s32(as<int32x4_t>(sum), as<int8x16_t>(x ^ 0x80808080), as<int8x16_t>(w)));
+inline constexpr bool kSumsPairs = kHasUnsignedPairs && !kHasQuadProducts;
+
+/// Moves each byte between uint8 and int8.
+inline constexpr uint32_t kByteSigns = 0x80808080;
+
+/// A byte for each lane, and the other way round each lane's lowest byte.
+using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
+#if defined(__AVX512F__)
+HOTGRAPH_INLINE Ints to_lanes(LaneBytes x) { return as<Ints>(_mm512_maskz_cvtepu8_epi32(0xFFFF, as<__m128i>(x))); }
+HOTGRAPH_INLINE LaneBytes low_bytes(Bits x) {
+  return as<LaneBytes>(_mm512_maskz_cvtepi32_epi8(0xFFFF, as<__m512i>(x)));
+}
+#elif defined(__AVX2__)
+HOTGRAPH_INLINE Ints to_lanes(LaneBytes x) { return as<Ints>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(as<int64_t>(x)))); }
+HOTGRAPH_INLINE LaneBytes low_bytes(Bits x) {
+  const __m256i picked = _mm256_shuffle_epi8(as<__m256i>(x), _mm256_set1_epi32(0x0C080400));
+  const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(picked), _mm256_extracti128_si256(picked, 1));
+  return as<LaneBytes>(static_cast<int64_t>(_mm_cvtsi128_si64(joined)));
+}
+#elif defined(__aarch64__)
+HOTGRAPH_INLINE Ints to_lanes(LaneBytes x) {
+  return as<Ints>(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(as<uint32_t>(x))))));
+}
+HOTGRAPH_INLINE LaneBytes low_bytes(Bits x) {
+  return as<LaneBytes>(as<Bits>(vqtbl1q_u8(as<uint8x16_t>(x), as<uint8x16_t>(0x0C080400U + Bits{})))[0]);
+}
+#else
+HOTGRAPH_INLINE Ints to_lanes(LaneBytes x) { return __builtin_convertvector(x, Ints); }
+HOTGRAPH_INLINE LaneBytes low_bytes(Bits x) { return __builtin_convertvector(x, LaneBytes); }
+#endif
+
+/// round(), which is longer without an instruction for it.
+HOTGRAPH_INLINE Vec nearest(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_roundscale_ps(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__aarch64__)
+  return vrndnq_f32(x);
+#else
+  return round(x);
+#endif
 }
 
-#else
-
-inline constexpr bool kMayHaveQuadProducts = false;
-inline constexpr int kQuadBias = 0;
-HOTGRAPH_INLINE bool has_quad_products() { return false; }
-Bits add_quad_products(Bits sum, Bits x, Bits w);
-
-#endif
-
-/// In each lane, the dot product of `kCount` quads of codes with as many of x, plus both halves of `start`.
-///
-/// Unsigned codes are summed in 16 bits. That may wrap on the way, but the caller's `start` takes the codes' centre
-/// out, and then 32 codes of 5 bits, or 16 of 6, end within the range.
-template <int kCount, bool kSigned>
-HOTGRAPH_INLINE Ints dot_quads(const Bits* codes, const int8_t* x, WrappingShorts start) {
-#if defined(__ARM_FEATURE_DOTPROD)
-  auto sum = vpaddlq_s16(as<int16x8_t>(start));
-  HOTGRAPH_UNROLL
-  for (int i = 0; i < kCount; ++i) sum = vdotq_s32(sum, as<int8x16_t>(codes[i]), as<int8x16_t>(splat_word(x + 4 * i)));
-  return as<Ints>(sum);
-#else
-  if constexpr (kSigned) {
-    Ints sum{};
-    HOTGRAPH_UNROLL
-    for (int i = 0; i < kCount; ++i)
-      sum = pinned(sum + add_pairs(signed_pair_products(codes[i], splat_word(x + 4 * i))));
-    return sum;
+/// These two touch only `count` bytes.
+HOTGRAPH_INLINE Ints load_bytes(const uint8_t* from, int64_t count) {
+  if (count == kLanes) return to_lanes(read<LaneBytes>(from));
+  LaneBytes x{};
+  std::memcpy(&x, from, static_cast<size_t>(count % kLanes));
+  return to_lanes(x);
+}
+HOTGRAPH_INLINE void store_bytes(uint8_t* to, Bits x, int64_t count) {
+  if (count == kLanes) {
+    const LaneBytes all = low_bytes(x);
+    std::memcpy(to, &all, sizeof all);
   } else {
-    HOTGRAPH_UNROLL
-    for (int i = 0; i < kCount; ++i) start = pinned(start + pair_products(codes[i], splat_word(x + 4 * i)));
-    return add_pairs(start);
+    const LaneBytes some = low_bytes(x);
+    std::memcpy(to, &some, static_cast<size_t>(count % kLanes));
   }
-#endif
 }
 
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/integer_tile.h"
+#include "cpu/simd/integer_sums.h"
 
 // The codes of a BlockProduct as floats. Each lane has a word of one column, and gives up a code with a shift, a mask
 // and a conversion. Those bound both routines.

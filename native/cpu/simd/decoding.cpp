@@ -2,6 +2,7 @@
 
 #include "cpu/simd/decoding.h"
 
+#include "cpu/simd/opposed.h"
 #include "cpu/simd/quantized.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/widening.h"
@@ -13,6 +14,8 @@ const DecodingRoutines& decoding_routines() {
       .lanes = kLanes,
       .round_row = round_row,
       .multiply_quantized = multiply_quantized,
+      .oppose_row = kSumsPairs ? oppose_row : nullptr,
+      .multiply_opposed = kSumsPairs ? multiply_opposed : nullptr,
       .dequantize_row = dequantize_row,
       .multiply_widening = multiply_widening,
       .peak = peak_of,

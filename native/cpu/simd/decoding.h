@@ -21,8 +21,16 @@ struct alignas(64) RoundedBlock {
   int8_t codes[kBlockColumns];
   float scale;
   float sums[3];
-  /// Minus the sum of the codes in the first two places of each quad, and of those in the last two.
-  int16_t negated_sums[3][2];
+  /// Minus the sum of the codes. Where products are summed in 16 bits, each half has that of two places in each quad.
+  uint32_t negated_sums[3];
+};
+
+/// A RoundedBlock in which the two codes of each pair have opposite signs, as opposed.h describes.
+struct alignas(64) OpposedBlock {
+  int8_t codes[kBlockColumns];
+  float scale;
+  int32_t correction;
+  uint16_t offsets[kQuads];  ///< Of the form of the weights that each quad meets, in bytes.
 };
 
 /// Rows of activations, as [blocks, rows], times one wide panel in the form of quant_layout.h.
@@ -30,7 +38,8 @@ struct QuantProduct {
   const RoundedBlock* x;
   int64_t rows, blocks;
   const std::byte* panel;
-  float* sums;  ///< [rows, the panel's width]
+  float* sums;                  ///< [rows, the panel's width]
+  const OpposedBlock* opposed;  ///< The same activations, for multiply_opposed.
 };
 
 /// Float32 [rows, depth] times a dense panel [depth, width] of floats in their stored type. Strides count elements.
@@ -51,6 +60,9 @@ struct DecodingRoutines {
   /// Writes `blocks` blocks that lie `stride` apart.
   void (*round_row)(const float* x, RoundedBlock* to, int64_t stride, int64_t blocks);
   void (*multiply_quantized)(Quant format, const QuantProduct& product);
+  /// A quicker way for Q8_0 and many rows. Both are null where the instruction set has no need of it.
+  void (*oppose_row)(const RoundedBlock* from, OpposedBlock* to, int64_t stride, int64_t blocks);
+  void (*multiply_opposed)(const QuantProduct& product);
   void (*dequantize_row)(Quant format, const std::byte* panel, int64_t row, int64_t blocks, float* to);
   /// At most kTileRows rows.
   void (*multiply_widening)(DType dtype, const WideningProduct& product);

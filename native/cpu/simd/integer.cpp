@@ -3,6 +3,7 @@
 #include "cpu/simd/integer.h"
 
 #include "cpu/simd/codes.h"
+#include "cpu/simd/integer_depthwise.h"
 #include "cpu/simd/integer_tile.h"
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
@@ -48,12 +49,84 @@ void to_bytes(void* __restrict result, const void* source, const void*, const vo
   }
 }
 
+template <int kCount>
+HOTGRAPH_INLINE void read_term(const CodeTerm& term, int64_t start, int64_t lanes, Vec (&values)[kCount]) {
+  if (term.is_codes) {
+    const uint8_t* codes = static_cast<const uint8_t*>(term.data) + start;
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      values[i] = (to_floats(load_bytes(codes + i * kLanes, lanes)) - term.zero) * term.scale;
+  } else {
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = load(static_cast<const float*>(term.data) + start + i * kLanes, lanes);
+  }
+}
+
+template <int kCount>
+HOTGRAPH_INLINE void encode_vectors(const CodeFormula& formula, uint8_t* codes, int64_t start, int64_t lanes) {
+  Vec values[kCount], others[kCount];
+  read_term(formula.left, start, lanes, values);
+  if (formula.right.data) {
+    read_term(formula.right, start, lanes, others);
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = formula.multiplies ? values[i] * others[i] : values[i] + others[i];
+  }
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const Vec code =
+        at_most(at_least(splat(formula.least), nearest(values[i] / formula.divisor) + formula.zero), splat(255));
+    store_bytes(codes + start + i * kLanes, as<Bits>(__builtin_convertvector(code, Ints)), lanes);
+  }
+}
+
+void encode(const CodeFormula& shared, uint8_t* codes, int64_t count) {
+  constexpr int kCount = 4;
+  const CodeFormula formula = shared;  // A copy, which no store can change.
+  int64_t done = 0;
+  for (; done + kCount * kLanes <= count; done += kCount * kLanes) encode_vectors<kCount>(formula, codes, done, kLanes);
+  for (; done < count; done += kLanes) encode_vectors<1>(formula, codes, done, lesser(count - done, kLanes));
+}
+
+/// Each half of the table becomes eight rows, of which each is its difference to the one before. A byte's entry is then
+/// the exclusive or of the rows up to its own, which are those where look_up() meets no negative index.
+void translate(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count) {
+  int64_t done = 0;
+  if constexpr (kLookUpWraps) {
+    int8_t rows[16][16];
+    for (int row = 0; row < 16; ++row, table += 16) {
+      using Row = uint8_t __attribute__((vector_size(16)));
+      const Row change = row % 8 == 0 ? read<Row>(table) : read<Row>(table) ^ read<Row>(table - 16);
+      std::memcpy(rows[row], &change, sizeof change);
+    }
+    table -= sizeof rows;
+    for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+      const auto codes = read<Bytes>(from + done);
+      Bytes index = codes & 127;
+      Bits low{}, high{};
+      HOTGRAPH_UNROLL
+      for (int row = 0; row < 8; ++row, index -= 16) {
+        low ^= look_up(rows[row], as<Bits>(index));
+        high ^= look_up(rows[row + 8], as<Bits>(index));
+      }
+      const Bytes entries = codes < 128 ? as<Bytes>(low) : as<Bytes>(high);
+      std::memcpy(to + done, &entries, sizeof entries);
+    }
+  }
+  HOTGRAPH_UNROLL
+  for (; done < count; ++done) to[done] = table[from[done]];
+}
+
 }  // namespace
 
 const IntegerRoutines& integer_routines() {
   static constexpr IntegerRoutines kRoutines{
-      .needs_split = needs_split,
+      .fits_bytes = fits_bytes,
+      .split = split_quads,
       .multiply = multiply_integers,
+      .widen_pixels = widen_pixels,
+      .depthwise = convolve_depthwise,
+      .encode = encode,
+      .translate = translate,
       .unpack = unpack_codes,
       .multiply_row = multiply_codes,
       .range = range_of,

@@ -1,106 +1,196 @@
 #pragma once
 
-#include "cpu/simd/bytes.h"
-#include "cpu/simd/integer.h"
+#include "cpu/simd/integer_sums.h"
 
-// The register tile of an IntegerProduct: up to four rows by one panel, a quad at each step. The multipliers bound it.
-// Every method gives the exact sum.
+// The register tile of an IntegerProduct: a few rows by one panel, a quad at each step. The panel stays in the
+// first-level cache while the rows pass. The number of vector instructions bounds it.
+//
+// Where no instruction sums a quad, x86 sums pairs of products in 16 bits, which saturates for large weights. So each
+// quad of a panel takes the quickest way that its weights leave exact. For a vector, that is 2.5 instructions if two
+// quads can share their 16 bits, 3 for a quad alone, and over 4 if both sides must be widened.
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
-inline constexpr int64_t kPanelColumns = kTileVectors * kLanes;
+inline constexpr int kIntegerTileRows = kHasQuadProducts ? 6 : 4;
 
-enum class Method : uint8_t {
-  Quads,  ///< One instruction multiplies and sums a quad.
-  Pairs,  ///< Pairs of products are summed in 16 bits first, which the weights must allow.
-  Split,  ///< Both sides are widened to 16 bits.
+inline bool fits_bytes(const uint32_t* quad, const uint32_t* second) {
+  if constexpr (!kSumsPairs) return kHasQuadProducts && !second;
+  // Times 255, weights of one sign must not sum to more than this.
+  constexpr uint16_t kMost = 128;
+  const Bits ones = 0x01010101U + Bits{};
+  Shorts excess{};
+  for (int64_t column = 0; column < kPanelColumns; column += kLanes) {
+    WrappingShorts positive{}, negative{};
+    const auto add = [&](const uint32_t* words) {
+      const auto w = read<Bytes>(words + column);
+      positive += pair_products(as<Bits>(w < 128 ? w : Bytes{}), ones);
+      negative += pair_products(as<Bits>(w < 128 ? Bytes{} : -w), ones);
+    };
+    add(quad);
+    if (second) add(second);
+    excess |= (positive > kMost) | (negative > kMost);
+  }
+  return lane_sum(from_bits(as<Bits>(excess) != 0 ? bits_of(splat(1)) : Bits{})) == 0;
+}
+
+inline void split_quads(const uint8_t* x, int64_t quads, uint32_t* halves) {
+  constexpr uint32_t kEvenBytes = 0x00FF00FF;
+  auto* to = reinterpret_cast<float*>(halves);
+  for_each_vector(quads, [=](int64_t i, int64_t lanes) {
+    Bits words{};
+    std::memcpy(&words, x + 4 * i, static_cast<size_t>(4 * lanes));
+    store(to + i, from_bits(words & kEvenBytes), lanes);
+    store(to + quads + i, from_bits(words >> 8 & kEvenBytes), lanes);
+  });
+}
+
+/// Asks for the next panel, a little at each step of each tile.
+struct PanelFetcher {
+  const char* next;
+  int64_t step;
+
+  HOTGRAPH_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += step;
+  }
 };
 
-template <Method kMethod, int kRows>
-struct IntegerTile {
-  Bits sums[kRows][kTileVectors] = {};
+enum class Method : uint8_t {
+  Alone,    ///< The bytes of one quad.
+  Paired,   ///< Those of two.
+  Widened,  ///< The even bytes of one quad and its odd ones, in 16 bits each.
+};
 
-  /// One pass along the depth, with `accumulate(sum, x, w)`, where `widen` makes w of the panel's words.
-  template <class Widen, class Accumulate>
-  HOTGRAPH_INLINE void sweep(const IntegerStrip& strip, const uint32_t* a, const uint32_t* b, Widen widen,
-                             Accumulate accumulate) {
-    // In words. Far enough that the first strip finds a panel that comes from memory on its way.
-    constexpr int64_t kAhead = 1024;
-    for (const uint32_t* end = a + strip.quads; a != end; ++a, b += kPanelColumns) {
-      __builtin_prefetch(b + kAhead);
-      Bits w[kTileVectors];
+template <int kRows, int kVectors>
+struct IntegerTile {
+  Bits sums[kRows][kVectors];
+  const uint32_t* panel;
+  PanelFetcher fetcher;
+
+  template <Method kMethod>
+  HOTGRAPH_INLINE static Bits weights_at(const uint32_t* words, int part) {
+    if constexpr (kMethod != Method::Widened) return read<Bits>(words);
+    return as<Bits>(read<Shorts>(reinterpret_cast<const char*>(words) + part - 1) >> 8);
+  }
+
+  template <Method kMethod>
+  HOTGRAPH_INLINE static Bits added(Bits sum, const Bits* x, const Bits* w) {
+    if constexpr (kMethod == Method::Widened) {
+      return pinned(sum + short_products(x[0], w[0])) + short_products(x[1], w[1]);
+    } else if constexpr (kMethod == Method::Paired) {
+      return sum + as<Bits>(add_pairs(pair_products(x[0], w[0]) + pair_products(x[1], w[1])));
+    } else if constexpr (kHasQuadProducts) {
+      return add_quad_products(sum, kQuadsAreSigned ? x[0] ^ kByteSigns : x[0], w[0]);
+    } else {
+      return sum + as<Bits>(add_pairs(pair_products(x[0], w[0])));
+    }
+  }
+
+  /// Adds the products of these quads. The odd bytes of widened rows lie `plane` bytes after the even ones.
+  template <Method kMethod>
+  HOTGRAPH_INLINE void sweep(const uint8_t* rows, int64_t stride, const uint32_t* quads, const uint32_t* end,
+                             int64_t plane = 0) {
+    constexpr int kParts = kMethod == Method::Alone ? 1 : 2, kStep = kMethod == Method::Paired ? 2 : 1;
+    for (; quads != end; quads += kStep) {
+      const uint8_t* bytes[kParts];
+      Bits x[kParts], w[kVectors][kParts];
       HOTGRAPH_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) w[v] = pinned(widen(read<Bits>(b + v * kLanes)));
+      for (int part = 0; part < kParts; ++part) {
+        if (part < kStep) fetcher.advance();
+        const int64_t quad = quads[part % kStep];
+        bytes[part] = rows + 4 * quad + part * plane;
+        HOTGRAPH_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          w[v][part] = pinned(weights_at<kMethod>(panel + quad * kPanelColumns + v * kLanes, part));
+        }
+      }
       HOTGRAPH_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        const Bits x = splat_word(a + row * strip.a_stride);
         HOTGRAPH_UNROLL
-        for (int v = 0; v < kTileVectors; ++v) sums[row][v] = pinned(accumulate(sums[row][v], x, w[v]));
+        for (int part = 0; part < kParts; ++part) x[part] = splat_word(bytes[part] + row * stride);
+        HOTGRAPH_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[row][v] = pinned(added<kMethod>(sums[row][v], x, w[v]));
       }
     }
   }
 
-  HOTGRAPH_INLINE void sum_products(const IntegerStrip& strip, const uint32_t* b) {
-    const auto whole = [](Bits w) { return w; };
-    if constexpr (kMethod == Method::Quads) {
-      sweep(strip, strip.a, b, whole, [](Bits sum, Bits x, Bits w) { return add_quad_products(sum, x, w); });
-    } else if constexpr (kMethod == Method::Pairs) {
-      sweep(strip, strip.a, b, whole,
-            [](Bits sum, Bits x, Bits w) { return sum + as<Bits>(add_pairs(pair_products(x, w))); });
-    } else {
-      const auto even = [](Bits w) { return as<Bits>(as<Shorts>(as<WrappingShorts>(w) << 8) >> 8); };
-      const auto odd = [](Bits w) { return as<Bits>(as<Shorts>(w) >> 8); };
-      const auto by_shorts = [](Bits sum, Bits x, Bits w) { return sum + short_products(x, w); };
-      sweep(strip, strip.a, b, even, by_shorts);
-      sweep(strip, strip.a + strip.quads, b, odd, by_shorts);
-    }
-  }
-
-  /// Takes the zero points out of vector v, which has `lanes` columns from `column` on, and stores it.
-  HOTGRAPH_INLINE void finish(const IntegerStrip& strip, const uint32_t* panel, int v, int64_t column, int64_t lanes) {
-    const IntegerColumns& terms = strip.terms;
-    const int32_t x_zero = terms.x_zero - (kMethod == Method::Quads ? kQuadBias : 0);
-    Bits start = read<Bits>(panel + v * kLanes) * static_cast<uint32_t>(-x_zero);
-    if (terms.offset) start += bits_of(load(reinterpret_cast<const float*>(terms.offset) + column, lanes));
-    Ints w_zero{};
-    for (int64_t i = 0; terms.w_zero && i < lanes; ++i) w_zero[i] = int32_t{terms.w_zero[column + i]};
-    const Vec scale = terms.scale ? load(terms.scale + column, lanes) * terms.x_scale : Vec{};
-    HOTGRAPH_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      Bits sum = sums[row][v] + start;
-      if (terms.w_zero) sum -= as<Bits>(w_zero) * static_cast<uint32_t>(strip.row_sums[row]);
-      store(static_cast<float*>(strip.result) + row * strip.result_stride + column,
-            terms.scale ? to_floats(as<Ints>(sum)) * scale : from_bits(sum), lanes);
+  HOTGRAPH_INLINE void add_products(const IntegerBlock& block, int64_t row) {
+    const QuadPanel& layout = block.layout;
+    const int64_t stride = 4 * layout.quads;
+    const uint32_t *first = panel + layout.order, *end = first + layout.quads;
+    const uint32_t *alone = first + panel[layout.counts], *wide = first + panel[layout.counts + 1];
+    if constexpr (kSumsPairs) sweep<Method::Paired>(block.x + row * stride, stride, first, alone);
+    if constexpr (kSumsPairs || kHasQuadProducts) sweep<Method::Alone>(block.x + row * stride, stride, alone, wide);
+    if constexpr (!kHasQuadProducts) {
+      const auto* halves = reinterpret_cast<const uint8_t*>(block.halves);
+      sweep<Method::Widened>(halves + row * stride, stride, wide, end, block.rows * stride);
     }
   }
 };
 
-template <Method kMethod, int kRows = kIntegerTileRows>
-[[gnu::noinline]] void multiply_integer_rows(const IntegerStrip& shared) {
-  if constexpr (kRows > 1) {
-    if (shared.rows < kRows) return multiply_integer_rows<kMethod, kRows - 1>(shared);
-  }
-  const IntegerStrip strip = shared;  // A copy, which no store can change.
-  const uint32_t* panel = strip.panels;
-  for (int64_t first = 0; first < strip.columns; first += kPanelColumns, panel += (strip.quads + 1) * kPanelColumns) {
-    IntegerTile<kMethod, kRows> tile;
-    tile.sum_products(strip, panel + kPanelColumns);
-    HOTGRAPH_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) {
-      const int64_t column = first + v * kLanes;
-      if (column < strip.columns) tile.finish(strip, panel, v, column, lesser(strip.columns - column, kLanes));
+/// One panel of a block, for all of its rows.
+template <int kVectors>
+class PanelProduct {
+ public:
+  PanelProduct(const IntegerBlock& block, const IntegerOutput& output, const uint32_t* panel, int64_t first)
+      : block_(block),
+        columns_(output, block.column + first, block.columns - first),
+        panel_(panel),
+        fetcher_{reinterpret_cast<const char*>(panel + block.layout.words),
+                 4 * kPanelColumns / (block.rows / kIntegerTileRows + 1) + 1} {
+    const auto x_zero = static_cast<uint32_t>(output.x_zero - (kQuadsAreSigned ? 128 : 0));
+    for (int v = 0; v < kVectors; ++v) {
+      starts_[v] = columns_.offset[v] - read<Bits>(panel + block.layout.sums + v * kLanes) * x_zero;
+    }
+    for (int64_t i = 0; output.w_zero && i < kVectors * kLanes; ++i) {
+      w_zeros_[i] = i < columns_.columns ? int32_t{output.w_zero[columns_.column + i]} : 0;
     }
   }
-}
 
-inline bool needs_split(bool pairs_fit) { return !has_quad_products() && !(kHasUnsignedPairs && pairs_fit); }
+  void run() { multiply_rows<1>(multiply_rows<2>(multiply_rows<kIntegerTileRows>(0))); }
 
-inline void multiply_integers(const IntegerStrip& strip) {
-  if (strip.split) return multiply_integer_rows<Method::Split>(strip);
-  if constexpr (kMayHaveQuadProducts) {
-    if (has_quad_products()) return multiply_integer_rows<Method::Quads>(strip);
+ private:
+  /// Does whole tiles from this row on, and gives the first row that is left.
+  template <int kRows>
+  [[gnu::noinline]] int64_t multiply_rows(int64_t first) {
+    for (; first + kRows <= block_.rows; first += kRows) {
+      IntegerTile<kRows, kVectors> tile;
+      tile.panel = panel_;
+      tile.fetcher = fetcher_;
+      HOTGRAPH_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        HOTGRAPH_UNROLL
+        for (int v = 0; v < kVectors; ++v) tile.sums[row][v] = starts_[v];
+      }
+      if (columns_.output.w_zero) [[unlikely]] {
+        HOTGRAPH_UNROLL
+        for (int row = 0; row < kRows; ++row) {
+          const Bits row_sum = splat_word(block_.row_sums + first + row);
+          HOTGRAPH_UNROLL
+          for (int v = 0; v < kVectors; ++v) tile.sums[row][v] -= read<Bits>(w_zeros_ + v * kLanes) * row_sum;
+        }
+      }
+      tile.add_products(block_, first);
+      fetcher_.next = tile.fetcher.next;
+      columns_.store_tile(tile.sums, block_.row + first, kRows);
+    }
+    return first;
   }
-  if constexpr (kHasUnsignedPairs) multiply_integer_rows<Method::Pairs>(strip);
+
+  const IntegerBlock& block_;
+  OutputColumns<kVectors> columns_;
+  const uint32_t* panel_;
+  PanelFetcher fetcher_;
+  Bits starts_[kVectors];
+  int32_t w_zeros_[kVectors * kLanes];
+};
+
+inline void multiply_integers(const IntegerBlock& block, const IntegerOutput& output) {
+  const uint32_t* panel = block.panels;
+  for (int64_t first = 0; first < block.columns; first += kPanelColumns, panel += block.layout.words) {
+    with_vectors_for(block.columns - first,
+                     [&]<int kVectors>() { PanelProduct<kVectors>(block, output, panel, first).run(); });
+  }
 }
 
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

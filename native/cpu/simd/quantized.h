@@ -46,14 +46,42 @@ inline void round_block(const float* x, RoundedBlock& block) {
   for (int i = 0; i < 3; ++i) {
     const int32_t front = sums[i][0] + sums[i][1];
     const int32_t back = sums[i][2] + sums[i][3];
-    block.negated_sums[i][0] = static_cast<int16_t>(-front);
-    block.negated_sums[i][1] = static_cast<int16_t>(-back);
+    block.negated_sums[i] = kHasQuadProducts
+                                ? static_cast<uint32_t>(-front - back)
+                                : (static_cast<uint32_t>(-front) & 0xFFFF) | static_cast<uint32_t>(-back) << 16;
     block.sums[i] = block.scale * static_cast<float>(front + back);
   }
 }
 
 inline void round_row(const float* x, RoundedBlock* to, int64_t stride, int64_t blocks) {
   for (int64_t block = 0; block < blocks; ++block) round_block(x + block * kBlockColumns, to[block * stride]);
+}
+
+/// In each lane, the dot product of `kCount` quads of codes with as many of x. The codes are signed if `kCentreBit` is
+/// negative, and otherwise stand for their excess over 2^kCentreBit.
+///
+/// Without quad products, unsigned codes are summed in 16 bits. That may wrap on the way, but with the centre taken
+/// out, 32 codes of 5 bits, or 16 of 6, end within the range.
+template <int kCount, int kCentreBit>
+HOTGRAPH_INLINE Ints dot_quads(const Bits* codes, const int8_t* x, const uint32_t& negated_sum) {
+  if constexpr (kHasQuadProducts) {
+    Bits sum{};
+    if constexpr (kCentreBit >= 0) sum = splat_word(&negated_sum) << kCentreBit;
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i) sum = add_quad_products(sum, codes[i], splat_word(x + 4 * i));
+    return as<Ints>(sum);
+  } else if constexpr (kCentreBit < 0) {
+    Ints sum{};
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      sum = pinned(sum + add_pairs(signed_pair_products(codes[i], splat_word(x + 4 * i))));
+    return sum;
+  } else {
+    WrappingShorts sum = as<WrappingShorts>(splat_word(&negated_sum)) << kCentreBit;
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < kCount; ++i) sum = pinned(sum + pair_products(codes[i], splat_word(x + 4 * i)));
+    return add_pairs(sum);
+  }
 }
 
 /// 32 columns of one vector's rows, ready to multiply.
@@ -67,7 +95,8 @@ class DecodedBlock {
 
   HOTGRAPH_INLINE DecodedBlock(const std::byte* from, Vec factor, Vec minimum_factor) {
     HOTGRAPH_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) codes_[quad] = decode_quad(from + kScaleBytes, quad);
+    for (int quad = 0; quad < kQuads; ++quad)
+      codes_[quad] = decode_quad(from + kScaleBytes, quad) ^ (kIsMoved ? kByteSigns : 0);
     HOTGRAPH_UNROLL
     for (int group = 0; group < kGroups; ++group) {
       scales_[group] = kScaleBytes == 0 ? factor : factor * small_scale(from, group);
@@ -80,16 +109,13 @@ class DecodedBlock {
   }
 
   HOTGRAPH_INLINE Vec add_product(const RoundedBlock& x, Vec sum) const {
-    constexpr bool kSigned = kLayout.codes != QuantLayout::kCentred;
     constexpr int kCount = kQuads / kGroups;
     Vec scaled{};
     HOTGRAPH_UNROLL
     for (int group = 0; group < kGroups; ++group) {
       const int part = kGroups == 1 ? 2 : group;
-      WrappingShorts start{};
-      if constexpr (!kSigned) start = as<WrappingShorts>(splat_word(x.negated_sums[part])) << (kLayout.bits - 1);
-      const Vec dot =
-          to_floats(dot_quads<kCount, kSigned>(codes_ + group * kCount, x.codes + 4 * group * kCount, start));
+      const Vec dot = to_floats(
+          dot_quads<kCount, kCentreBit>(codes_ + group * kCount, x.codes + 4 * group * kCount, x.negated_sums[part]));
       scaled = group == 0 ? dot * scales_[group] : multiply_add(dot, scales_[group], scaled);
       if constexpr (kHasMinimum) sum = multiply_add(offsets_[group], splat(x.sums[part]), sum);
     }
@@ -97,17 +123,21 @@ class DecodedBlock {
   }
 
   HOTGRAPH_INLINE void write_row(int64_t lane, float* to) const {
-    constexpr int kCentre = kLayout.codes == QuantLayout::kCentred ? 1 << (kLayout.bits - 1) : 0;
+    constexpr int kCentre = (1 << (kCentreBit + 1)) / 2;
     for (int column = 0; column < kBlockColumns; ++column) {
       const int group = column * kGroups / kBlockColumns;
-      const auto code = static_cast<int8_t>(codes_[column / 4][lane] >> (column % 4 * 8));
-      to[column] = scales_[group][lane] * static_cast<float>(code - kCentre);
+      const auto code = static_cast<int8_t>((codes_[column / 4][lane] >> (column % 4 * 8)) - kCentre);
+      to[column] = scales_[group][lane] * static_cast<float>(code);
       if constexpr (kHasMinimum) to[column] += offsets_[group][lane];
     }
   }
 
  private:
   static constexpr int kGroups = kLayout.small_scales == 2 ? 2 : 1;
+  static constexpr bool kIsCentred = kLayout.codes == QuantLayout::kCentred;
+  /// Signed codes are made unsigned for the instruction that needs that.
+  static constexpr bool kIsMoved = !kIsCentred && kHasQuadProducts && !kQuadsAreSigned;
+  static constexpr int kCentreBit = kIsCentred ? kLayout.bits - 1 : (kIsMoved ? 7 : -1);
 
   HOTGRAPH_INLINE static Bits decode_quad(const std::byte* planes, int quad) {
     static constexpr int8_t kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};

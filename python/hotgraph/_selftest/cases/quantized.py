@@ -134,6 +134,12 @@ for value in (-128, -65, -64, 64, 65, 127):
     operands = [fed(np.full((2, 64), 255, np.uint8)), np.full((64, 3), value, np.int8)]
     single(f"MatMulInteger all {value}", operands, matmul_integer)
 
+# Bells of these widths mix quads that fit 16 bits two at a time, alone, and not at all.
+for width in (22, 36):
+    bell = Operand(lambda rng, width=width: rng.normal(0, width, (404, 75)).clip(-128, 127).astype(np.int8))
+    operands = [integers(250, 256, 11, 404, dtype=np.uint8), constant(bell)]
+    single(f"MatMulInteger bell of {width}", operands, matmul_integer)
+
 
 def qlinear_matmul(
     a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
@@ -174,6 +180,8 @@ for image, filters, window in [
     ((2, 16, 5, 5), (24, 16, 1, 1), {}),
     ((1, 32, 19), (12, 16, 5), {"group": 2, "dilations": [2], "pads": [4, 3]}),
     ((2, 19, 8, 7), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1], "strides": [1, 2]}),
+    ((1, 70, 37, 66), (70, 1, 5, 3), {"group": 70, "pads": [5, 1, 2, 0], "dilations": [2, 1], "strides": [2, 1]}),
+    ((2, 5, 4, 5, 6), (5, 1, 3, 2, 3), {"group": 5, "pads": [1, 0, 4, 2, 1, 1], "dilations": [2, 1, 3]}),
     ((1, 3, 6, 6), (6, 1, 2, 2), {"group": 3}),
     ((1, 2, 310), (2, 1, 300), {"group": 2}),
     ((1, 2, 4, 5, 6), (5, 2, 2, 3, 2), {"pads": [1, 0, 1, 0, 1, 1]}),
