@@ -5,6 +5,7 @@
 #   make test-models   compare whole models with ONNX Runtime, transformers and llama.cpp (installs them, and
 #                      downloads checkpoints)
 #   make test-threads  run the tests that use threads under ThreadSanitizer (needs Linux and GCC)
+#   make test-neon     cross-compile for arm64, and test the kernels under qemu-user (needs Debian, and installs both)
 #   make test-ray      test hotgraph.ray and its example on a local cluster (installs Ray)
 #   make test-metal    test the Metal back end on its emulator (needs Linux, and what .ci/install-clang installs)
 #   make test-metal-all  the same, in each scheduling order, and with every op case under ASan
@@ -28,6 +29,8 @@ BIN := $(VENV)/bin
 BUILD := build/native
 FUZZ := build/fuzz
 TSAN := build/tsan
+NEON := $(abspath build/neon)
+NEON_TESTS ?= $(addprefix tests/test_,ops.py cpu.py $(addprefix language_model_,weights.py attention.py sampling.py))
 THREAD_TESTS := $(addprefix tests/test_,concurrency.py threads.py pipelining.py state.py cancelling.py streaming.py cores.py)
 EMULATOR := $(abspath $(BUILD))/tests/metal
 METAL_TESTS := $(addprefix tests/test_,ops.py field_cases.py session.py)
@@ -45,7 +48,7 @@ CXX_SOURCES := $(filter %.h %.c %.cpp %.cu %.cuh %.mm %.metal,$(NATIVE) \
 INSTALLED := $(VENV)/.installed-cuda-$(if $(NVCC),$(CUDA),OFF)-werror-$(WERROR)
 
 .PHONY: install demo test test-threads test-models test-ray bench fuzzers fuzz wheel release-check lint format clean
-.PHONY: metal-emulator test-metal test-metal-all
+.PHONY: test-neon metal-emulator test-metal test-metal-all
 .NOTPARALLEL:
 
 install: $(INSTALLED)
@@ -82,6 +85,32 @@ test-threads: $(VENV)/.has-build $(VENV)/.has-test
 	  LD_PRELOAD=$$($(CXX) -print-file-name=libtsan.so) OPENBLAS_NUM_THREADS=1 \
 	  TSAN_OPTIONS='halt_on_error=1 suppressions=$(CURDIR)/tests/tsan.supp' \
 	  $(BIN)/python -S -m pytest --capture=sys $(THREAD_TESTS) $(ARGS)
+
+# Each emulated processor must choose the instruction set that is named beside it.
+NEON_CPUS ?= cortex-a53:neon neoverse-n1:neon_dotprod
+test-neon: $(VENV)/.has-build $(NEON)/site
+	$(BIN)/cmake -S . -B $(NEON)/build -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
+	  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	  -DCMAKE_CXX_FLAGS='-idirafter $(NEON)/root/usr/include' -DPython_EXECUTABLE=$(NEON)/python \
+	  -DPython_INCLUDE_DIR=$(NEON)/root/usr/include/python -DHOTGRAPH_PYTHON=ON -DHOTGRAPH_CUDA=OFF \
+	  -DHOTGRAPH_PRECOMPILE=ON -DHOTGRAPH_WERROR=$(WERROR)
+	$(BIN)/cmake --build $(NEON)/build --target _core
+	rm -rf $(NEON)/site/hotgraph && cp -r python/hotgraph $(NEON)/site && rm -f $(NEON)/site/hotgraph/*.so
+	ln -s $(NEON)/build/lib/*.so $(NEON)/site/hotgraph
+	for pair in $(NEON_CPUS); do \
+	  export QEMU_CPU=$${pair%:*} OPENBLAS_NUM_THREADS=1 && \
+	  $(NEON)/python -m hotgraph devices | grep -F "($${pair#*:}," && \
+	  $(NEON)/python -m pytest -q $(NEON_TESTS) -k 'not lower_precision and not narrower' $(ARGS) || exit; \
+	done
+
+$(NEON)/python:
+	tools/arm64-python $(NEON)
+
+$(NEON)/site: tools/requirements/neon.txt | $(NEON)/python $(BIN)/pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --requirement $< --target $@ --no-compile --only-binary=:all: \
+	  $(addprefix --platform=manylinux,2014_aarch64 _2_27_aarch64 _2_28_aarch64) \
+	  --python-version=$$($(NEON)/python -c 'import platform; print(platform.python_version())')
 
 metal-emulator: $(INSTALLED)
 	$(BIN)/cmake -S . -B $(BUILD) --log-level=WARNING -DHOTGRAPH_METAL_EMULATOR=ON
