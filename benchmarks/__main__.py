@@ -10,11 +10,23 @@ from pathlib import Path
 from types import ModuleType
 
 import hotgraph as hg
-from benchmarks import cpu, cpu_llm, cuda, cuda_latency, cuda_llm, drop_in, eager, serving, startup
+from benchmarks import (
+    cpu,
+    cpu_llm,
+    cpu_overheads,
+    cpu_quantized,
+    cuda,
+    cuda_latency,
+    cuda_llm,
+    drop_in,
+    eager,
+    serving,
+    startup,
+)
 from benchmarks.common import PUBLISHED_MINILM, Row, Settings, usable_cores
 from hotgraph._text import table
 
-CPU_SUITES = [cpu, cpu_llm, drop_in, eager, startup]
+CPU_SUITES = [cpu, cpu_quantized, cpu_overheads, cpu_llm, drop_in, eager, startup]
 CUDA_SUITES = [cuda, cuda_llm, cuda_latency, eager, serving]
 
 

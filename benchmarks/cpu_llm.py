@@ -5,7 +5,6 @@ import functools
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -23,22 +22,26 @@ error: relative L2 against llama.cpp's logits after the prompt.
 resident_mb: the peak of a new process that loads the file, reads {4 * TOKENS} tokens and generates {TOKENS}.
 bound_mb: the file and the KV cache, plus 15% and 300 MB."""
 
-# The maximum that getrusage gives would start from this process's size on Linux, so there the kernel's own is read.
-_PEAK_RESIDENT = f"""
-import pathlib, re, resource, sys
+_GENERATE = f"""
+import sys
 import hotgraph as hg
 model = hg.LanguageModel(sys.argv[1], device=hg.DeviceRuntime("cpu", threads=int(sys.argv[2])), context={CONTEXT})
 list(model.generate_ids(range({4 * TOKENS}), max_tokens={TOKENS}, ignore_eos=True))
+"""
+# The maximum that getrusage gives would start from this process's size on Linux, so there the kernel's own is read.
+_PRINT_PEAK_RESIDENT = r"""
+import pathlib, re, resource, sys
 if sys.platform == "linux":
-    print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
+    print(1024 * int(re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
 else:
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
 @functools.cache
-def _peak_resident_bytes(file: Path, threads: int) -> int:
-    return int(subprocess.check_output([sys.executable, "-c", _PEAK_RESIDENT, str(file), str(threads)]))
+def peak_resident_bytes(script: str, *arguments: object) -> int:
+    """Of a new process that runs the script."""
+    return int(subprocess.check_output([sys.executable, "-c", script + _PRINT_PEAK_RESIDENT, *map(str, arguments)]))
 
 
 def _measure(recipe: str, phase: str, settings: Settings) -> Row:
@@ -65,7 +68,9 @@ def _measure(recipe: str, phase: str, settings: Settings) -> Row:
         want = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(peer.ctx, -1), [model.vocabulary_size])
         error = relative_error(model._logits(ids, len(batches[0]))[-1], want)
     row = {"hotgraph_tps": ours, "llama_cpp_tps": theirs, "ratio": ours / theirs, "error": error}
-    return judged(row | memory_columns("resident", _peak_resident_bytes(file, threads), file, CACHE_BYTES), ERROR_LIMIT)
+    return judged(
+        row | memory_columns("resident", peak_resident_bytes(_GENERATE, file, threads), file, CACHE_BYTES), ERROR_LIMIT
+    )
 
 
 _WORKLOADS = {
