@@ -10,7 +10,7 @@ import pytest
 import hotgraph as hg
 import node_suite
 from hotgraph import backend
-from support import make_model, node
+from support import ON_CUDA, make_model, node
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 W = np.float32([1, 10, 100])
@@ -60,10 +60,11 @@ def test_options_go_to_load(runtime):
         backend.prepare(scaled(), runtime, precision="f4")
 
 
-def test_onnxs_own_runner_takes_the_module(monkeypatch, device):
+def test_onnxs_own_runner_takes_the_module(monkeypatch):
+    """It knows no device but the CPU and CUDA."""
     relu = [case for case in node_suite.cases() if case.name == "test_relu"]
     monkeypatch.setattr(onnx.backend.test.runner, "load_model_tests", lambda kind: relu if kind == "node" else [])
-    runner = onnx.backend.test.BackendTest(backend, __name__).include(f"_{device.lower().partition(':')[0]}$")
+    runner = onnx.backend.test.BackendTest(backend, __name__).include("_cuda$" if ON_CUDA else "_cpu$")
     result, passed = unittest.TestResult(), []
     monkeypatch.setattr(result, "addSuccess", passed.append)
     runner.test_suite.run(result)

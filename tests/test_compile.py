@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hotgraph as hg
+from support import ON_METAL
 
 RNG = np.random.default_rng(0)
 X, W, B = (RNG.standard_normal(shape, np.float32) for shape in ((5, 32), (48, 32), (48,)))
@@ -155,7 +156,10 @@ def test_results_follow_writes_by_other_libraries_and_sessions(runtime):
     produced = bound.outputs["output"]
     step = runtime.compile(lambda: shared + produced)
     assert_allclose(step().numpy(), 3 * X, rtol=1e-6)
-    torch.from_dlpack(shared).zero_()
+    if ON_METAL:  # Its memory is never shared.
+        shared.copy_from(np.zeros_like(X))
+    else:
+        torch.from_dlpack(shared).zero_()
     bound.inputs["x"].copy_from(-X)
     bound.run()
     assert_array_equal(step().numpy(), -2 * X)

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hotgraph as hg
+from support import ON_METAL
 
 A = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 
@@ -110,8 +111,12 @@ def test_channels_last_persists_between_convolutions(own_runtime):
     x, w = torch.from_numpy(x).double(), torch.from_numpy(w).double()
     want = torch.conv2d(torch.conv2d(x, w, padding=1).relu(), w, padding=1).numpy()
     assert_allclose(y.numpy(), want, atol=1e-3)
-    assert_array_equal(torch.from_dlpack(y).cpu().numpy(), y.numpy())
-    assert_array_equal(torch.from_dlpack(y[..., ::-1]).cpu().numpy(), y.numpy()[..., ::-1])
+
+    def exported(tensor):
+        return np.from_dlpack(tensor, device="cpu") if ON_METAL else torch.from_dlpack(tensor).cpu().numpy()
+
+    assert_array_equal(exported(y), y.numpy())
+    assert_array_equal(exported(y[..., ::-1]), y.numpy()[..., ::-1])
 
 
 @pytest.mark.parametrize(

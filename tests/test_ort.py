@@ -176,7 +176,7 @@ MISTAKES = {
 @pytest.fixture(scope="module")
 def sessions(device):
     """The drop-in's module and session, and then ONNX Runtime's."""
-    provider = CPU if device == "cpu" else CUDA
+    provider = {"cpu": CPU, "cuda": CUDA, "metal": "CoreMLExecutionProvider"}[device.partition(":")[0]]
     ours = drop_in.InferenceSession(MODEL, providers=[provider])
     assert ours.get_providers()[0] == provider
     return (drop_in, ours), (onnxruntime, onnxruntime.InferenceSession(MODEL, providers=[CPU]))
