@@ -95,6 +95,9 @@ ARGUMENTS = np.concatenate([MAGNITUDES, -MAGNITUDES, SPECIAL]).astype(np.float32
 # The nodes, the definition, and the absolute error allowed on top of a relative one of 1e-6.
 FUNCTIONS = {
     "exp": ([node("Exp", "x", "y")], np.exp, 3e-45),
+    "log": ([node("Log", "x", "y")], np.log, 0),
+    "sin": ([node("Sin", "x", "y")], np.sin, 0),
+    "cos": ([node("Cos", "x", "y")], np.cos, 0),
     "tanh": ([node("Tanh", "x", "y")], np.tanh, 3e-45),
     "erf": ([node("Erf", "x", "y")], formulas.erf, 3e-45),
     "sigmoid": ([node("Sigmoid", "x", "y")], formulas.sigmoid, 2e-38),
@@ -111,6 +114,24 @@ def test_vector_math_is_accurate_over_the_whole_range(cpu, name):
     with np.errstate(all="ignore"):
         want = definition(exact(ARGUMENTS)).astype(np.float32)
     np.testing.assert_allclose(got, want, rtol=1e-6, atol=absolute)
+
+
+@pytest.mark.parametrize("name", ["expm1", "log1p"])
+def test_the_functions_that_spare_a_one_are_accurate_over_the_whole_range(cpu, name):
+    got = getattr(hg.ops, name)(cpu.tensor(ARGUMENTS)).numpy()
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, getattr(np, name)(exact(ARGUMENTS)).astype(np.float32), rtol=3e-7)
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ArgMax", "ArgMin"])
+def test_a_long_row_gives_its_first_extreme_or_its_first_nan(cpu, op):
+    x = np.rint(normal(40, 1301))
+    x[:3] = [[np.inf], [-np.inf], [0]]
+    for row, columns in enumerate([0, 1300, 256, (511, 512), (700, 1100)], start=3):
+        x[row, columns] = np.nan
+    reduction = node(op, "x", "found", axis=1) if "Arg" in op else node(op, "x", "found", axes=[1])
+    got, _ = evaluate(cpu, [reduction, node("Cast", "found", "y", to=onnx.TensorProto.FLOAT)], {"x": x}, opset=17)
+    np.testing.assert_array_equal(got, getattr(np, op.lower().removeprefix("reduce"))(x, axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize(("op", "definition"), [("Floor", np.floor), ("Ceil", np.ceil), ("Round", np.rint)])
@@ -146,6 +167,13 @@ def matmul(m, k, n, constant=True, transposed=False):
     (constants if constant else feeds)["b"] = stored_b
     want = formulas.gelu(exact(a) @ exact(b) + exact(bias)) + exact(skip)
     return nodes, feeds, constants, want, "gemm_packed" if constant else "gemm"
+
+
+def matvec(m, k, n, transposed):
+    a, b, bias = normal(m, k), normal(k, n, seed=1), normal(n)
+    feeds = {"a": a, "b": b.T.copy() if transposed else b}
+    nodes = [node("Gemm", "a b bias", "sum", transB=int(transposed)), node("Relu", "sum", "y")]
+    return nodes, feeds, {"bias": bias}, formulas.relu(exact(a) @ exact(b) + exact(bias)), "gemv"
 
 
 def conv(kernel, shape, outputs, size, constant=True, stride=1, padding=1, dilation=1, groups=1):
@@ -191,6 +219,12 @@ def transposing_map(shape, order):
     return nodes, feeds, {}, moved * exact(feeds["row"]), "map"
 
 
+def scaled_rows(shape):
+    feeds = {"x": normal(*shape), "gate": normal(shape[0], 1, shape[2]), "row": normal(shape[2])}
+    nodes = [node("Mul", "x gate", "gated"), node("Add", "gated row", "y")]
+    return nodes, feeds, {}, exact(feeds["x"]) * feeds["gate"] + feeds["row"], "map"
+
+
 def reduce_sum(shape, axes):
     x = normal(*shape) + 1
     return (
@@ -222,6 +256,8 @@ PROBLEMS = {
     "wide, transposed": case(matmul, 29, 130, 903, transposed=True),
     "fed weights": case(matmul, 205, 801, 150, constant=False),
     "fed weights, transposed": case(matmul, 67, 801, 150, constant=False, transposed=True),
+    "few rows by fed weights": case(matvec, 3, 301, 603, transposed=False),
+    "one row by fed weights, transposed": case(matvec, 1, 4201, 263, transposed=True),
     "stem": case(conv, "conv_gemm", (2, 3, 61, 47), 40, 7, stride=2, padding=3),
     "pointwise": case(conv, "conv_gemm", (1, 100, 30, 23), 70, 1, stride=2, padding=0),
     "deep window": case(conv, "conv_gemm", (1, 300, 13, 17), 230, 3, stride=2),
@@ -251,6 +287,9 @@ PROBLEMS = {
     "attention": case(attention, 53, 601, 20),
     "attention, first piece masked": case(attention, 7, 530, 72, masked_keys=300),
     "attention, one mask for all": case(attention, 211, 300, 32, masked_keys=260, shared_mask=True),
+    "attention, few queries": case(attention, 2, 601, 91, masked_keys=300),
+    "rows that repeat": case(scaled_rows, (5, 333, 40)),
+    "long rows that repeat": case(scaled_rows, (2, 9, 4001)),
     "transpose": case(transposing_map, (3, 301, 203), [0, 2, 1]),
     "short inner axes": case(transposing_map, (2, 9001, 3, 2), [1, 3, 0, 2]),
     "sum of rows": case(reduce_sum, (37, 5003), [1]),

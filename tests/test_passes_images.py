@@ -67,6 +67,20 @@ def test_an_unshuffle_joins_the_window(f, runtime, channels_lead):
     f.check(runtime, deep.Conv(f.weight(8, 12, 2, 2), dilations=[2, 2]))
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x.Resize(np.zeros(0, np.float32), np.float32([1, 1, 2, 1.5]), mode="linear"),
+        lambda x: x.Pad(np.int64([0, 0, 2, 1, 0, 0, 1, 3]), mode="reflect"),
+    ],
+    ids=["bilinear", "mirrored"],
+)
+def test_an_image_stays_channels_last_while_its_pixels_are_gathered(f, runtime, move):
+    x = image(f, 2, 8, 5, 6).Conv(f.weight(16, 8, 1, 1))
+    ops = ops_of(f, runtime, move(x).Conv(f.weight(8, 16, 3, 3)))
+    assert "Gather axis=1" in ops and "Map copy" not in ops
+
+
 def test_nearest_upsampling_is_one_copy(f, runtime):
     x = image(f, 2, 8, 5, 6).Conv(f.weight(16, 8, 1, 1))
     y = x.Resize(

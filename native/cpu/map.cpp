@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <optional>
+#include <utility>
 
 #include "cpu/block.h"
 #include "cpu/kernels.h"
@@ -23,6 +24,7 @@ struct Value {
   Source source = Source::Loop;
   DType type = DType::F32;
   bool uniform = false;  ///< It is the same for all elements, so it is made once and keeps its register.
+  bool repeats = false;  ///< An input whose rows are all the same. It keeps its register for the next tile.
   uint16_t slot = 0;
   uint16_t last_use = 0;
   std::array<uint16_t, 3> operands{};  ///< Earlier values, or for an input the number of its tensor.
@@ -66,6 +68,7 @@ class Compiler {
     return add({.source = Value::Source::Input,
                 .type = problem_.inputs[input].dtype,
                 .uniform = std::all_of(strides.begin(), strides.end(), [](int64_t stride) { return stride == 0; }),
+                .repeats = strides.size() > 1 && strides[-2] == 0,
                 .operands = {tensor}});
   }
 
@@ -127,11 +130,11 @@ int64_t assign_registers(std::vector<Value>& values) {
   size_t idle_count = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     Value& value = values[i];
-    value.slot = value.uniform || idle_count == 0 ? count++ : idle[--idle_count];
+    value.slot = value.uniform || value.repeats || idle_count == 0 ? count++ : idle[--idle_count];
     if (value.source != Value::Source::Loop) continue;
     for (const uint16_t index : value.operands) {
       Value& operand = values[index];
-      if (operand.uniform || operand.last_use != i) continue;
+      if (operand.uniform || operand.repeats || operand.last_use != i) continue;
       idle[idle_count++] = operand.slot;
       operand.last_use = 0;
     }
@@ -175,7 +178,7 @@ struct Tiling {
 
   /// The innermost other axis that makes a tile worth starting.
   int roomy_axis() const {
-    constexpr int64_t kWorthwhile = 64;
+    constexpr int64_t kWorthwhile = 256;
     const Shape& shape = geometry.shape;
     int best = shape.size() - 2;
     for (int axis = best - 1; axis >= 0 && shape[best] * shape[-1] < kWorthwhile; --axis) {
@@ -216,19 +219,30 @@ class MapKernel final : public Kernel {
       Frame frame;
       frame.tensors[0] = arguments.result.as<std::byte>();
       for (size_t i = 0; i < arguments.inputs.size(); ++i) frame.tensors[i + 1] = arguments.inputs[i].as<std::byte>();
+      std::fill_n(frame.copied.begin(), values_.size(), Copied{});
       frame.rows = tiling_.rows;
       frame.columns = tiling_.columns;
       for (size_t i = 0; i < values_.size(); ++i) {
         if (values_[i].uniform) evaluate(i, frame, register_of(values_[i], frame));
       }
-      for (int64_t tile = first; tile < last; ++tile) run_tile(tile, frame);
+      locate(first, frame);
+      for (int64_t tile = first; tile < last; ++tile, advance(frame)) run_tile(frame);
     });
   }
 
  private:
+  /// What a register holds of an input.
+  struct Copied {
+    const void* data;
+    int64_t rows, columns;
+
+    bool operator==(const Copied&) const = default;
+  };
+
   struct Frame {
     alignas(64) std::array<std::byte, kRegisterFileBytes> registers;
     std::array<const void*, kMostValues> places;
+    std::array<Copied, kMostValues> copied;
     std::array<std::byte*, kMostTensors> tensors;
     Dims corner;
     int64_t rows, columns;
@@ -266,7 +280,8 @@ class MapKernel final : public Kernel {
                                         : Block<const void>{&value.literal, 0, 0};
     if (is_dense(block, frame)) {
       places[index] = block.data;
-    } else {
+    } else if (const Copied part{block.data, frame.rows, frame.columns};
+               !value.repeats || std::exchange(frame.copied[index], part) != part) {
       copy_block({room, frame.columns, 1}, block, frame.rows, frame.columns, size_of(value.type));
     }
   }
@@ -279,12 +294,19 @@ class MapKernel final : public Kernel {
     }
     frame.corner[-2] *= tiling_.rows;
     frame.corner[-1] *= tiling_.columns;
-    frame.rows = std::min(tiling_.rows, tiling_.geometry.shape[-2] - frame.corner[-2]);
-    frame.columns = std::min(tiling_.columns, tiling_.geometry.shape[-1] - frame.corner[-1]);
   }
 
-  void run_tile(int64_t tile, Frame& frame) const {
-    locate(tile, frame);
+  void advance(Frame& frame) const {
+    for (int axis = -1; axis >= -frame.corner.size(); --axis) {
+      frame.corner[axis] += axis == -1 ? tiling_.columns : (axis == -2 ? tiling_.rows : 1);
+      if (frame.corner[axis] < tiling_.geometry.shape[axis]) return;
+      frame.corner[axis] = 0;
+    }
+  }
+
+  void run_tile(Frame& frame) const {
+    frame.rows = std::min(tiling_.rows, tiling_.geometry.shape[-2] - frame.corner[-2]);
+    frame.columns = std::min(tiling_.columns, tiling_.geometry.shape[-1] - frame.corner[-1]);
     const size_t last = values_.size() - 1;
     const Value& result = values_[last];
     const Block<void> target = block_of<void>(0, result.type, frame);

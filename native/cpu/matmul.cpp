@@ -1,5 +1,5 @@
-// MatMul. In float32 it is a BlockedProduct, after a copy of A if the values of its rows are not adjacent. Other types
-// take plain loops.
+// MatMul. In float32 it is a BlockedProduct, after a copy of A if the values of its rows are not adjacent. Very few
+// rows take a B that is not constant where it lies. Other types take plain loops.
 
 #include "base/text.h"
 #include "cpu/elements.h"
@@ -81,6 +81,36 @@ class MatMulKernel final : public Kernel {
   int64_t copy_offset_ = 0;
 };
 
+/// A task is a stretch of the columns of one product.
+Selection matvec_kernel(Context context, const GemmGeometry& shape, const op::Epilogue& epilogue) {
+  constexpr int64_t kStretch = 256;
+  const bool dots = shape.b_inner == 1;
+  // Each pass over the columns reads a few rows of B from end to end.
+  const int64_t slab = dots ? 4096 : 64;
+  const int64_t batch = element_count(shape.batch);
+  const int64_t stretches = ceil_div(shape.n, kStretch);
+  const int workers = context.pool.workers_for(batch * shape.m * shape.k * shape.n / 4);
+  return kernel_of("gemv", [=](Stream&, const Arguments& arguments) {
+    const auto multiply = dots ? context.simd.dot_rows : context.simd.blend_rows;
+    context.pool.run(batch * stretches, workers, [&](int64_t task, int) {
+      const int64_t matrix = task / stretches;
+      const int64_t column = task % stretches * kStretch;
+      const int64_t columns = std::min(kStretch, shape.n - column);
+      const float* a = input<float>(arguments, op::kData) + offset_of(matrix, shape.batch, shape.a_batch);
+      const float* b = input<float>(arguments, op::kWeight) + offset_of(matrix, shape.batch, shape.b_batch);
+      const Output y = corner_of(output_of(arguments, shape.n, epilogue), matrix * shape.m, column);
+      for (int64_t k = 0; k < shape.k; k += slab) {
+        for (int64_t row = 0; row < shape.m; ++row) {
+          multiply({a + row * shape.a_row + k, b + k * shape.b_inner + column * shape.b_column,
+                    dots ? shape.b_column : shape.b_inner, std::min(slab, shape.k - k), columns, k != 0,
+                    y.data + row * y.stride});
+        }
+      }
+      context.simd.finish(y, y.data, y.stride, shape.m, columns);
+    });
+  });
+}
+
 template <class T>
 void multiply_plainly(const GemmGeometry& shape, const Arguments& arguments, int64_t first, int64_t last) {
   for (int64_t row = first; row < last; ++row) {
@@ -103,7 +133,10 @@ Selection select(Context context, const Problem& problem, const op::MatMul& matm
   const Operand& b = problem.inputs[op::kWeight];
   if (is_half(b.dtype)) return {nullptr, "16-bit floats must be widened first"};
   if (b.dtype == DType::F32) {
-    return {std::make_unique<MatMulKernel>(context, shape, matmul.epilogue, b.constant && b.rank() == 2)};
+    const bool packs = b.constant && b.rank() == 2;
+    const bool adjacent = shape.a_inner == 1 && (shape.b_inner == 1 || shape.b_column == 1);
+    if (!packs && adjacent && shape.m < kFewestRowsToPack) return matvec_kernel(context, shape, matmul.epilogue);
+    return {std::make_unique<MatMulKernel>(context, shape, matmul.epilogue, packs)};
   }
   const auto work = with_computed_type(b.dtype, []<class T>() { return &multiply_plainly<T>; });
   const int64_t count = problem.result.count();

@@ -9,6 +9,9 @@ namespace hotgraph::cpu {
 void read_floats(const Routines& simd, float* to, int64_t stride, Block<const void> from, DType dtype, int64_t rows,
                  int64_t columns);
 
+/// A matrix that is not constant repays its packing from this many rows of A on. Measured on Zen 3.
+inline constexpr int64_t kFewestRowsToPack = 4;
+
 /// The floats that a packed matrix takes.
 inline int64_t packed_count(const Routines& simd, int64_t depth, int64_t columns) {
   return depth * round_up(columns, simd.panel_width);

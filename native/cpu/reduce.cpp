@@ -15,6 +15,7 @@ namespace {
 using Kind = op::Reduce::Kind;
 
 constexpr int64_t kRun = 512;
+constexpr int64_t kFewestToHalve = 64;
 template <class T>
 using RunOf = std::array<T, kRun>;
 
@@ -25,6 +26,7 @@ constexpr DType kWideType = std::is_floating_point_v<T> ? DType::F64 : (std::is_
 template <class T, Kind kKind>
 struct Total {
   using Result = T;
+  static constexpr Kind kWhat = kKind;
   T value = kKind == Kind::Max ? kBottom<T> : (kKind == Kind::Min ? kTop<T> : T{kKind == Kind::Product});
 
   void take(T x, int64_t) {
@@ -58,6 +60,7 @@ struct Total {
 template <class T, Kind kKind>
 struct Best {
   using Result = int64_t;
+  static constexpr Kind kWhat = kKind;
   T value = kKind == Kind::ArgMax ? kBottom<T> : kTop<T>;
   int64_t index = 0;
 
@@ -133,6 +136,52 @@ class ReduceKernel final : public Kernel {
     convert(context_.simd, run, wide, source, source_type_, count);
   }
 
+  /// Halves a run with vectors, the middle value going into both halves, and takes only what is left of it. An index
+  /// needs the run itself, but only if it holds a new best value.
+  template <class Fold>
+  void take_extreme(Fold& fold, const float* x, int64_t count, int64_t position) const {
+    constexpr Kind kKind = Fold::kWhat;
+    const Loop loop = context_.simd.loop(kKind == Kind::Max || kKind == Kind::ArgMax ? ScalarOp::Max : ScalarOp::Min);
+    std::array<float, kRun> halves;
+    const float* rest = x;
+    int64_t left = count;
+    for (float* half = halves.data(); left > kFewestToHalve / 4; rest = half, half += left) {
+      loop(half, rest, rest + left / 2, nullptr, (left + 1) / 2);
+      left = (left + 1) / 2;
+    }
+    Fold best = fold;
+    for (int64_t i = 0; i < left; ++i) best.take(rest[i], -1);
+    if constexpr (kKind == Kind::ArgMax || kKind == Kind::ArgMin) {
+      if (best.index >= 0) return;
+      const auto value = static_cast<float>(best.value);
+      best.index = position + (std::find_if(x, x + count, [=](float y) { return y == value || is_nan(y); }) - x);
+    }
+    fold = best;
+  }
+
+  /// Takes one line of float32 into each of the folds, if there is a way with vectors.
+  template <class Fold>
+  bool take_floats(Fold* folds, int64_t count, const float* x) const {
+    constexpr Kind kKind = Fold::kWhat;
+    const int64_t length = loop_.reduced[-1];
+    const int64_t kept_stride = loop_.kept_strides[-1];
+    if constexpr (kKind == Kind::Sum || kKind == Kind::Mean) {
+      if (!runs_along_kept_ || kept_stride != 1) return false;
+      RunOf<double> sums;
+      for (int64_t i = 0; i < count; ++i) sums[static_cast<size_t>(i)] = folds[i].value;
+      context_.simd.add_columns(sums.data(), x, loop_.reduced_strides[-1], length, count);
+      for (int64_t i = 0; i < count; ++i) folds[i].value = sums[static_cast<size_t>(i)];
+    } else {
+      if (runs_along_kept_ || loop_.reduced_strides[-1] != 1 || length < kFewestToHalve) return false;
+      for (int64_t i = 0; i < count; ++i, x += kept_stride) {
+        for (int64_t position = 0; position < length; position += kRun) {
+          take_extreme(folds[i], x + position, std::min(kRun, length - position), position);
+        }
+      }
+    }
+    return true;
+  }
+
   /// Computes `count` neighbouring results.
   template <class T, class Fold>
   void reduce(const Arguments& arguments, int64_t first, int64_t count) const {
@@ -149,13 +198,8 @@ class ReduceKernel final : public Kernel {
 
     for (int64_t line = 0; line < reduced_count_; line += length) {
       const int64_t start = base + offset_of(line, loop_.reduced, loop_.reduced_strides);
-      if constexpr (std::is_same_v<Fold, Total<double, Kind::Sum>> || std::is_same_v<Fold, Total<double, Kind::Mean>>) {
-        if (runs_along_kept_ && source_type_ == DType::F32 && kept_stride == 1) {
-          for (int64_t i = 0; i < count; ++i) run[static_cast<size_t>(i)] = folds[i].value;
-          context_.simd.add_columns(run.data(), input<float>(arguments, 0) + start, stride, length, count);
-          for (int64_t i = 0; i < count; ++i) folds[i].value = run[static_cast<size_t>(i)];
-          continue;
-        }
+      if constexpr (std::is_same_v<T, double> && Fold::kWhat != Kind::Product) {
+        if (source_type_ == DType::F32 && take_floats(folds, count, input<float>(arguments, 0) + start)) continue;
       }
       if (runs_along_kept_) {
         for (int64_t position = 0; position < length; ++position) {

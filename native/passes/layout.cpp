@@ -49,6 +49,15 @@ Dims order_for_reshape(const Node& reshape) {
   return is_image ? channels_last(x.rank()) : Dims::axes(x.rank());
 }
 
+/// Resizing and mirrored padding do this to an image, which may as well stay channels-last.
+bool gathers_pixels(const Node& node) {
+  const auto* gather = node.as<op::Gather>();
+  if (gather == nullptr || gather->elementwise || gather->axis < 2 || node.inputs[1]->rank() == 0) return false;
+  Value x = node.inputs[0];
+  return !storage_of(x)->is<op::Const>() && has_order(*x, channels_last(x->rank())) &&
+         !has_order(*x, Dims::axes(x->rank()));
+}
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(Graph& graph) : graph_(graph) {}
@@ -81,6 +90,7 @@ class LayoutChooser {
       }
       return;
     }
+    if (gathers_pixels(node)) return gather_channels_last(node);
     Dims order = Dims::axes(node.rank());
     if (node.is<op::Map, op::Concat>()) {
       order = natural_order(node);
@@ -112,6 +122,21 @@ class LayoutChooser {
       require(node.inputs[op::kResidual], order);
     }
     node.strides = dense_strides(node.shape, order);
+  }
+
+  /// Kernels take row-major tensors, so the node becomes a view of a Gather that has its axes in the order of memory.
+  void gather_channels_last(Node& node) {
+    const auto add = [&](const Op& op, std::vector<Value> inputs, const Node& like) {
+      Value added = graph_.add(op, std::move(inputs), {like.dtype, like.shape.permuted(channels_last(like.rank()))});
+      added->sources = node.sources;
+      choose(*added);
+      return added;
+    };
+    Value x = node.inputs[0];
+    Value pixels = add(op::Permute{channels_last(x->rank())}, {x}, *x);
+    node.inputs = {add(op::Gather{node.as<op::Gather>()->axis - 1}, {pixels, node.inputs[1]}, node)};
+    node.op = op::Permute{inverse_order(channels_last(node.rank()))};
+    choose(node);
   }
 
   static bool place(Node& view) {

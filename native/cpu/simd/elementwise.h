@@ -31,6 +31,11 @@ void binary_loop(void* result, const void* a, const void* b, const void*, int64_
   auto* y = static_cast<float*>(result);
   const auto* left = static_cast<const float*>(a);
   const auto* right = static_cast<const float*>(b);
+  for (; count >= 4 * kLanes; count -= 4 * kLanes) {
+    HOTGRAPH_UNROLL
+    for (int i = 0; i < 4; ++i, y += kLanes, left += kLanes, right += kLanes)
+      store(y, kFunction(load(left), load(right)));
+  }
   for_each_vector(count, [=](int64_t i, int64_t lanes) {
     store(y + i, kFunction(load(left + i, lanes), load(right + i, lanes)), lanes);
   });
@@ -66,6 +71,11 @@ inline Loop vector_loop(ScalarOp op) {
     case ScalarOp::Ceil: return unary_loop<ceil>;
     case ScalarOp::Round: return unary_loop<round>;
     case ScalarOp::Exp: return unary_loop<exp>;
+    case ScalarOp::Expm1: return unary_loop<expm1>;
+    case ScalarOp::Log: return unary_loop<log>;
+    case ScalarOp::Log1p: return unary_loop<log1p>;
+    case ScalarOp::Sin: return unary_loop<sine<0>>;
+    case ScalarOp::Cos: return unary_loop<sine<1>>;
     case ScalarOp::Tanh: return unary_loop<tanh>;
     case ScalarOp::Erf: return unary_loop<erf>;
     case ScalarOp::Sigmoid: return unary_loop<sigmoid>;

@@ -26,6 +26,7 @@ HOTGRAPH_INLINE Vec power_of_two(Bits field) { return from_bits(field << 23); }
 
 /// exp(x) as fraction * 2^n, with n + kFieldRounder in `field`.
 struct SplitExp {
+  Vec rest;  ///< The logarithm of the fraction.
   Vec fraction;
   Bits field;
 };
@@ -35,7 +36,7 @@ HOTGRAPH_INLINE SplitExp split_exp(Vec x) {
   const Vec n = shifted - kFieldRounder;
   // ln 2 in two parts, of which the first is so short that its product with n is exact. |r| <= ln 2 / 2.
   const Vec r = multiply_add(n, splat(-1.42860682e-6F), multiply_add(n, splat(-0.693145752F), x));
-  return {polynomial(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.041890271F, 0.00831250753F), bits_of(shifted)};
+  return {r, polynomial(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.041890271F, 0.00831250753F), bits_of(shifted)};
 }
 
 HOTGRAPH_INLINE Vec exp(Vec x) {
@@ -43,6 +44,60 @@ HOTGRAPH_INLINE Vec exp(Vec x) {
   // Two factors reach the subnormal numbers and infinity, which one cannot.
   const Bits both = split.field + 127;
   return split.fraction * power_of_two(both >> 1) * power_of_two(both - (both >> 1));
+}
+
+HOTGRAPH_INLINE Vec expm1(Vec x) {
+  const SplitExp split = split_exp(at_most(at_least(x, splat(-20)), splat(89)));
+  const Vec r = split.rest;
+  const Vec excess =
+      multiply_add(r * r, polynomial(r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836653821F, 0.00138825178F), r);
+  // Half of the power stays finite wherever the result does.
+  const Vec half = power_of_two(split.field - 1);
+  return magnitude(x) < 0x1p-30F ? x : 2.0F * multiply_add(half, excess, half - 0.5F);
+}
+
+HOTGRAPH_INLINE Vec log(Vec x) {
+  using Signed = int32_t __attribute__((vector_size(kLanes * 4)));
+  const auto subnormal = x < 0x1p-126F;
+  // x = (1 + f) * 2^n, with 1 + f between the square roots of 1 / 2 and of 2.
+  const Bits root = bits_of(splat(0.707106781F));
+  const Bits moved = bits_of(subnormal ? x * 0x1p23F : x) - root;
+  const Vec f = from_bits((moved & 0x7FFFFF) + root) - 1.0F;
+  const Vec n = __builtin_convertvector(__builtin_bit_cast(Signed, moved) >> 23, Vec) - (subnormal ? splat(23) : Vec{});
+  const Vec rest = multiply_add(f * f,
+                                polynomial(f, -0.499999911F, 0.333339512F, -0.250017643F, 0.199620247F, -0.165702641F,
+                                           0.149182633F, -0.143096194F, 0.0873671696F),
+                                f);
+  const Vec y = multiply_add(n, splat(0.693145752F), multiply_add(n, splat(1.42860682e-6F), rest));
+  return x > 0.0F ? (x < kInfinity ? y : x) : (x == 0.0F ? splat(-kInfinity) : splat(__builtin_nanf("")));
+}
+
+/// Adds back what the rounding of 1 + x lost.
+HOTGRAPH_INLINE Vec log1p(Vec x) {
+  const Vec sum = 1.0F + x;
+  const Vec lost = (x - (sum - 1.0F)) / sum;
+  return sum == 1.0F ? x : log(sum) + (is_nan(lost) ? Vec{} : lost);
+}
+
+/// The sine, after this many quarter turns more. The angle is reduced in float64, and the C library takes large ones.
+template <uint32_t kQuarters>
+HOTGRAPH_INLINE Vec sine(Vec x) {
+  using Wide = double __attribute__((vector_size(kLanes * 8)));
+  constexpr float kLargest = 0x1p16F;
+  const Vec shifted = multiply_add(x, splat(0.636619772F), splat(kRounder));
+  const Wide n = __builtin_convertvector(shifted - kRounder, Wide);
+  // pi / 2 in two parts, of which the first is so short that its product with n is exact.
+  const Wide angle = __builtin_convertvector(x, Wide) - n * 1.57079632673412561417 - n * 6.07710050650619224932e-11;
+  const Vec r = __builtin_convertvector(angle, Vec);
+  const Bits quarter = bits_of(shifted) + kQuarters;
+  const Vec odd = r * polynomial(r * r, 1.0F, -0.166666538F, 0.00833209045F, -0.000195052402F);
+  const Vec even = polynomial(r * r, 1.0F, -0.5F, 0.0416666158F, -0.00138865097F, 2.43677023e-05F);
+  Vec y = from_bits(bits_of((quarter & 1) == 0 ? odd : even) ^ (quarter & 2) << 30);
+  if (lane_max(at_least(Vec{}, magnitude(x))) <= kLargest) return y;
+  for (int i = 0; i < kLanes; ++i) {
+    if (__builtin_fabsf(x[i]) > kLargest) y[i] = kQuarters == 0 ? __builtin_sinf(x[i]) : __builtin_cosf(x[i]);
+  }
+  return y;
 }
 
 /// For -87 <= x <= 0.

@@ -4,6 +4,7 @@
 
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
+#include "cpu/simd/matvec.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/patch.h"
 #include "cpu/simd/rows.h"
@@ -22,6 +23,8 @@ const Routines& routines() {
       .name = HOTGRAPH_NAME_OF(HOTGRAPH_ISA),
       .panel_width = kPanelWidth,
       .multiply = multiply,
+      .dot_rows = dot_rows,
+      .blend_rows = blend_rows,
       .finish = finish,
       .depthwise = depthwise,
       .patch_dot = fold_patch<Fold::Dot>,

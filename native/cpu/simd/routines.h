@@ -48,6 +48,16 @@ struct ProductBlock {
 };
 inline constexpr int kStripsPerFetch = 4;
 
+/// `count` values of y, each a sum over `depth` values of x. The rows of the matrix lie `stride` apart.
+struct MatVec {
+  const float* x;
+  const float* matrix;
+  int64_t stride;
+  int64_t depth, count;
+  bool accumulate;
+  float* y;
+};
+
 /// The pixels in a register tile of a depthwise convolution.
 inline constexpr int kTilePixels = 8;
 
@@ -102,6 +112,9 @@ struct Routines {
   int64_t panel_width;
 
   void (*multiply)(const ProductBlock& block);
+  /// The first takes a matrix [count, depth], and the second one [depth, count].
+  void (*dot_rows)(const MatVec& product);
+  void (*blend_rows)(const MatVec& product);
   /// Applies the epilogue to sums, which may already lie where the output does.
   void (*finish)(const Output& output, const float* sums, int64_t stride, int64_t rows, int64_t columns);
 
@@ -124,7 +137,7 @@ struct Routines {
   float (*softmax_piece)(RunningSoftmax& state, float* scores, const float* mask, int64_t count);
   /// The same for several rows, which lie `count` apart. That must be a multiple of 16.
   void (*softmax_pieces)(RunningSoftmax* states, float* shrinks, float* scores, int64_t rows, int64_t count);
-  /// Adds each column of a matrix to its sum, from the top.
+  /// Adds each column of a matrix to its sum.
   void (*add_columns)(double* sums, const float* x, int64_t stride, int64_t rows, int64_t columns);
   void (*scale)(float* x, float factor, int64_t count);
 

@@ -124,19 +124,19 @@ inline void softmax_pieces(RunningSoftmax* states, float* shrinks, float* scores
 
 template <int kVectors>
 HOTGRAPH_INLINE void add_some_columns(double* sums, const float* x, int64_t stride, int64_t rows) {
-  using Narrow = float __attribute__((vector_size(kLanes * 2)));
-  using Wide = double __attribute__((vector_size(kLanes * 4)));
-  Wide totals[kVectors];
-  std::memcpy(totals, sums, sizeof totals);
+  constexpr int64_t kHalf = kLanes / 2;
+  Doubles totals[kVectors] = {};
   for (int64_t row = 0; row < rows; ++row, x += stride) {
     HOTGRAPH_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      Narrow values;
-      std::memcpy(&values, x + v * kLanes / 2, sizeof values);
-      totals[v] += __builtin_convertvector(values, Wide);
-    }
+    for (int v = 0; v < kVectors; ++v) totals[v] += load_as_doubles(x + v * kHalf);
   }
-  std::memcpy(sums, totals, sizeof totals);
+  HOTGRAPH_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    Doubles before;
+    std::memcpy(&before, sums + v * kHalf, sizeof before);
+    before += totals[v];
+    std::memcpy(sums + v * kHalf, &before, sizeof before);
+  }
 }
 
 inline void add_columns(double* sums, const float* x, int64_t stride, int64_t rows, int64_t columns) {
@@ -147,7 +147,9 @@ inline void add_columns(double* sums, const float* x, int64_t stride, int64_t ro
     for (; i + 2 * kLanes <= columns; i += 2 * kLanes) add_some_columns<4>(sums + i, x + i, stride, band);
     for (; i + kLanes / 2 <= columns; i += kLanes / 2) add_some_columns<1>(sums + i, x + i, stride, band);
     for (; i < columns; ++i) {
-      for (int64_t row = 0; row < band; ++row) sums[i] += x[row * stride + i];
+      double total = 0;
+      for (int64_t row = 0; row < band; ++row) total += x[row * stride + i];
+      sums[i] += total;
     }
   }
 }

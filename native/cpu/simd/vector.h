@@ -168,6 +168,19 @@ HOTGRAPH_INLINE Halves to_f16(Vec x) {
 #endif
 }
 
+using Doubles = double __attribute__((vector_size(kLanes * 4)));
+
+/// Half a vector of floats.
+HOTGRAPH_INLINE Doubles load_as_doubles(const float* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xFF, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  return Doubles{from[0], from[1]};
+#endif
+}
+
 HOTGRAPH_INLINE auto is_nan(Vec x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 HOTGRAPH_INLINE Vec from_bf16(Halves x) { return from_bits(__builtin_convertvector(x, Bits) << 16); }
