@@ -121,6 +121,17 @@ HOTGRAPH_INLINE Bits short_products(Bits a, Bits b) {
 #endif
 }
 
+/// sum += x, in the order written and with the sum staying in its register.
+HOTGRAPH_INLINE void accumulate(Bits& sum, Bits x) {
+  Bits copy = sum;
+#if defined(__AVX2__)
+  asm volatile("vpaddd %1, %0, %0" : "+v"(copy) : "v"(x));
+#else
+  copy = pinned(copy + x);
+#endif
+  sum = copy;
+}
+
 // With kHasQuadProducts, one instruction adds to each lane the products of four bytes with four signed ones. The first
 // four are signed too if kQuadsAreSigned.
 #if defined(__AVX512VNNI__)

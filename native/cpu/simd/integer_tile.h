@@ -55,6 +55,13 @@ struct PanelFetcher {
   }
 };
 
+/// Keeps the compiler from working an address out anew at each use.
+template <class T>
+HOTGRAPH_INLINE T opaque(T x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
 enum class Method : uint8_t {
   Alone,    ///< The bytes of one quad.
   Paired,   ///< Those of two.
@@ -73,43 +80,70 @@ struct IntegerTile {
     return as<Bits>(read<Shorts>(reinterpret_cast<const char*>(words) + part - 1) >> 8);
   }
 
-  template <Method kMethod>
-  HOTGRAPH_INLINE static Bits added(Bits sum, const Bits* x, const Bits* w) {
-    if constexpr (kMethod == Method::Widened) {
-      return pinned(sum + short_products(x[0], w[0])) + short_products(x[1], w[1]);
-    } else if constexpr (kMethod == Method::Paired) {
-      return sum + as<Bits>(add_pairs(pair_products(x[0], w[0]) + pair_products(x[1], w[1])));
-    } else if constexpr (kHasQuadProducts) {
-      return add_quad_products(sum, kQuadsAreSigned ? x[0] ^ kByteSigns : x[0], w[0]);
-    } else {
-      return sum + as<Bits>(add_pairs(pair_products(x[0], w[0])));
+  /// All multiplications come first, which measures 5% quicker.
+  template <Method kMethod, int kParts>
+  HOTGRAPH_INLINE static void add_row(Bits (&row)[kVectors], const uint8_t* x, const int64_t (&places)[kParts],
+                                      const Bits (&w)[kParts][kVectors]) {
+    Bits products[kParts][kVectors];
+    HOTGRAPH_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      const Bits codes = pinned(splat_word(x + 4 * places[part]) ^ (kQuadsAreSigned ? kByteSigns : 0));
+      HOTGRAPH_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kHasQuadProducts) {
+          row[v] = pinned(add_quad_products(row[v], codes, w[part][v]));
+        } else if constexpr (kMethod == Method::Widened) {
+          products[part][v] = pinned(short_products(codes, w[part][v]));
+        } else {
+          products[part][v] = pinned(as<Bits>(pair_products(codes, w[part][v])));
+        }
+      }
+      HOTGRAPH_UNROLL
+      for (int v = 0; kMethod == Method::Widened && v < kVectors; ++v) accumulate(row[v], products[part][v]);
+    }
+    if constexpr (!kHasQuadProducts && kMethod != Method::Widened) {
+      Bits(&pairs)[kVectors] = products[0];
+      HOTGRAPH_UNROLL
+      for (int v = 0; kParts == 2 && v < kVectors; ++v) {
+        pairs[v] = pinned(as<Bits>(as<WrappingShorts>(pairs[v]) + as<WrappingShorts>(products[kParts - 1][v])));
+      }
+      HOTGRAPH_UNROLL
+      for (Bits& pair : pairs) pair = pinned(as<Bits>(add_pairs(as<WrappingShorts>(pair))));
+      HOTGRAPH_UNROLL
+      for (int v = 0; v < kVectors; ++v) accumulate(row[v], pairs[v]);
     }
   }
 
-  /// Adds the products of these quads. The odd bytes of widened rows lie `plane` bytes after the even ones.
+  /// Adds the products of these quads. The odd bytes of widened rows lie `plane` words after the even ones.
   template <Method kMethod>
-  HOTGRAPH_INLINE void sweep(const uint8_t* rows, int64_t stride, const uint32_t* quads, const uint32_t* end,
+  HOTGRAPH_INLINE void sweep(const uint8_t* x, int64_t stride, const uint32_t* quads, const uint32_t* end,
                              int64_t plane = 0) {
     constexpr int kParts = kMethod == Method::Alone ? 1 : 2, kStep = kMethod == Method::Paired ? 2 : 1;
+    // Sixteen registers are one too few for a pair of quads, so each row reads one vector of weights again.
+    constexpr bool kRereads = kMethod == Method::Paired && kLanes == 8;
+    if (quads == end) return;
+    const uint8_t* rows[kRows];
+    HOTGRAPH_UNROLL
+    for (int row = 0; row < kRows; ++row) rows[row] = opaque(x + row * stride);
     for (; quads != end; quads += kStep) {
-      const uint8_t* bytes[kParts];
-      Bits x[kParts], w[kVectors][kParts];
+      int64_t places[kParts];
+      Bits w[kParts][kVectors];
+      const uint32_t* words = nullptr;
       HOTGRAPH_UNROLL
       for (int part = 0; part < kParts; ++part) {
         if (part < kStep) fetcher.advance();
         const int64_t quad = quads[part % kStep];
-        bytes[part] = rows + 4 * quad + part * plane;
+        places[part] = opaque(quad + part * plane);
+        words = panel + quad * kPanelColumns;
         HOTGRAPH_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          w[v][part] = pinned(weights_at<kMethod>(panel + quad * kPanelColumns + v * kLanes, part));
+          if (!kRereads || part == 0 || v > 0) w[part][v] = pinned(weights_at<kMethod>(words + v * kLanes, part));
         }
       }
       HOTGRAPH_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        HOTGRAPH_UNROLL
-        for (int part = 0; part < kParts; ++part) x[part] = splat_word(bytes[part] + row * stride);
-        HOTGRAPH_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = pinned(added<kMethod>(sums[row][v], x, w[v]));
+        if constexpr (kRereads) w[1][0] = read<Bits>(words = opaque(words));
+        add_row<kMethod>(sums[row], rows[row], places, w);
       }
     }
   }
@@ -123,7 +157,7 @@ struct IntegerTile {
     if constexpr (kSumsPairs || kHasQuadProducts) sweep<Method::Alone>(block.x + row * stride, stride, alone, wide);
     if constexpr (!kHasQuadProducts) {
       const auto* halves = reinterpret_cast<const uint8_t*>(block.halves);
-      sweep<Method::Widened>(halves + row * stride, stride, wide, end, block.rows * stride);
+      sweep<Method::Widened>(halves + row * stride, stride, wide, end, block.rows * layout.quads);
     }
   }
 };
