@@ -215,4 +215,24 @@ HOTGRAPH_INLINE void store_bytes(uint8_t* to, Bits x, int64_t count) {
   }
 }
 
+/// Rounds small values and moves them by `zero`, in the lowest byte of each lane.
+HOTGRAPH_INLINE Bits to_codes(Vec x, int32_t zero) { return bits_of(x + kRounder) + static_cast<uint32_t>(zero); }
+
+/// Writes the codes of four vectors, two to each place: the values rounded and moved by `zero`, which must leave them
+/// within uint8.
+HOTGRAPH_INLINE void store_codes(uint8_t* first, uint8_t* second, const Vec (&x)[4], int32_t zero) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const auto shorts = [&](Vec a, Vec b) {
+    const auto whole = as<Shorts>(_mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)));
+    return as<__m256i>(whole + static_cast<int16_t>(zero));
+  };
+  const __m256i codes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(shorts(x[0], x[1]), shorts(x[2], x[3])),
+                                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(second), reinterpret_cast<__m128i*>(first), codes);
+#else
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < 4; ++i) store_bytes((i < 2 ? first : second) + i % 2 * kLanes, to_codes(x[i], zero), kLanes);
+#endif
+}
+
 }  // namespace hotgraph::cpu::HOTGRAPH_ISA

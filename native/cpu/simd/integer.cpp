@@ -72,11 +72,15 @@ HOTGRAPH_INLINE void encode_vectors(const CodeFormula& formula, uint8_t* codes, 
     for (int i = 0; i < kCount; ++i) values[i] = formula.multiplies ? values[i] * others[i] : values[i] + others[i];
   }
   HOTGRAPH_UNROLL
-  for (int i = 0; i < kCount; ++i) {
-    const Vec code =
-        at_most(at_least(splat(formula.least), nearest(values[i] / formula.divisor) + formula.zero), splat(255));
-    store_bytes(codes + start + i * kLanes, as<Bits>(__builtin_convertvector(code, Ints)), lanes);
+  for (Vec& value : values) value = bounded(nearest(value / formula.divisor) + formula.zero, {formula.least, 255, 0});
+  if constexpr (kCount == 4) {
+    // A cast would cut a fraction off, where this rounds.
+    if (nearest(splat(formula.zero))[0] == formula.zero)
+      return store_codes(codes + start, codes + start + 2 * kLanes, values, 0);
   }
+  HOTGRAPH_UNROLL
+  for (int i = 0; i < kCount; ++i)
+    store_bytes(codes + start + i * kLanes, as<Bits>(__builtin_convertvector(values[i], Ints)), lanes);
 }
 
 void encode(const CodeFormula& shared, uint8_t* codes, int64_t count) {

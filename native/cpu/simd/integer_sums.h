@@ -10,10 +10,9 @@ namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 inline constexpr int64_t kPanelColumns = kTileVectors * kLanes;
 
-/// The code is the lowest byte of each lane. NaN gives the least.
-HOTGRAPH_INLINE Bits rounded(Vec x, const Rounding& rounding) {
-  const Vec bounded = at_most(at_least(splat(rounding.low), x), splat(rounding.high));
-  return bits_of(bounded + kRounder) + static_cast<uint32_t>(rounding.zero);
+/// NaN gives the lower bound.
+HOTGRAPH_INLINE Vec bounded(Vec x, const Rounding& rounding) {
+  return at_most(at_least(splat(rounding.low), x), splat(rounding.high));
 }
 
 /// Calls visit.operator()<vectors>() with as few as cover the columns, which are at most a panel's.
@@ -42,12 +41,29 @@ struct OutputColumns {
     if (output.rounds && columns == kVectors * kLanes) {
       const Rounding rounding = output.rounding;
       uint8_t* to = static_cast<uint8_t*>(output.data) + corner;
+      const auto value = [&](Bits sum, int v) { return bounded(real(sum, v), rounding); };
+      if constexpr (kRows % 2 == 0 && kVectors == 2) {
+        if (rows == kRows) {
+          HOTGRAPH_UNROLL
+          for (int row = 0; row < kRows; row += 2, to += 2 * stride) {
+            const Bits *upper = sums[row], *lower = sums[row + 1];
+            store_codes(to, to + stride,
+                        {value(upper[0], 0), value(upper[1], 1), value(lower[0], 0), value(lower[1], 1)},
+                        rounding.zero);
+          }
+          return;
+        }
+      }
       for_each_sum(sums, rows, [&](Bits sum, int row, int v) {
-        store_bytes(to + row * stride + v * kLanes, rounded(real(sum, v), rounding), kLanes);
+        store_bytes(to + row * stride + v * kLanes, to_codes(value(sum, v), rounding.zero), kLanes);
       });
     } else if (output.scale && columns == kVectors * kLanes) {
       float* to = static_cast<float*>(output.data) + corner;
       for_each_sum(sums, rows, [&](Bits sum, int row, int v) { store(to + row * stride + v * kLanes, real(sum, v)); });
+    } else if (columns == kVectors * kLanes) {
+      float* to = static_cast<float*>(output.data) + corner;
+      for_each_sum(sums, rows,
+                   [&](Bits sum, int row, int v) { store(to + row * stride + v * kLanes, from_bits(sum)); });
     } else {
       Bits spilled[kRows * kVectors];
       for_each_sum(sums, kRows, [&](Bits sum, int row, int v) { spilled[row * kVectors + v] = sum; });
@@ -85,7 +101,8 @@ struct OutputColumns {
         const int64_t at = start + v * kLanes, lanes = lesser(columns - v * kLanes, kLanes);
         const Vec value = output.scale ? real(sums[v], v) : from_bits(sums[v]);
         if (output.rounds) {
-          store_bytes(static_cast<uint8_t*>(output.data) + at, rounded(value, output.rounding), lanes);
+          const Bits codes = to_codes(bounded(value, output.rounding), output.rounding.zero);
+          store_bytes(static_cast<uint8_t*>(output.data) + at, codes, lanes);
         } else {
           store(static_cast<float*>(output.data) + at, value, lanes);
         }
