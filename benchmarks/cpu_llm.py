@@ -5,6 +5,7 @@ import functools
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,9 +16,12 @@ from hotgraph._llm import speed
 
 TOKENS, CONTEXT = 128, 4096
 CACHE_BYTES = 30 * 2 * 3 * 64 * 2 * CONTEXT  # Layers, keys and values, their heads, a head's size, float16.
+LAYER_WEIGHTS = 30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536)
 ERROR_LIMIT = 0.1
 LEGEND = f"""\
 Median tokens a second over {TOKENS} tokens. Only hotgraph samples. ratio: hotgraph over llama.cpp; higher is better.
+of_limit: for decode, the file's bytes a second over those that a copy reads and writes; for prefill, the layers'
+multiply-adds over the measured peak of 8-bit products.
 error: relative L2 against llama.cpp's logits after the prompt.
 resident_mb: the peak of a new process that loads the file, reads {4 * TOKENS} tokens and generates {TOKENS}.
 bound_mb: the file and the KV cache, plus 15% and 300 MB."""
@@ -44,6 +48,17 @@ def peak_resident_bytes(script: str, *arguments: object) -> int:
     return int(subprocess.check_output([sys.executable, "-c", script + _PRINT_PEAK_RESIDENT, *map(str, arguments)]))
 
 
+def _most_tokens_per_second(file: Path, phase: str, runtime: hg.DeviceRuntime) -> float:
+    """A profile of any integer product tells the device's limits."""
+    from onnx import parser
+
+    graph = "product (uint8[4, 4] x, int8[4, 4] w) => (int32[4, 4] y) { y = MatMulInteger(x, w) }"
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}').SerializeToString()
+    with hg.load(model, device=runtime) as session:
+        step = session.profile({"x": np.ones((4, 4), np.uint8), "w": np.ones((4, 4), np.int8)}).steps[-1]
+    return step.peak_bytes / file.stat().st_size if phase == "decode" else step.peak_flops / (2 * LAYER_WEIGHTS)
+
+
 def _measure(recipe: str, phase: str, settings: Settings) -> Row:
     import llama_cpp
 
@@ -67,10 +82,10 @@ def _measure(recipe: str, phase: str, settings: Settings) -> Row:
         ours, theirs = take_turns(lambda: rates(model, TOKENS, repetitions=1)[0], peer_rate, turns=5, calls=1)
         want = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(peer.ctx, -1), [model.vocabulary_size])
         error = relative_error(model._logits(ids, len(batches[0]))[-1], want)
-    row = {"hotgraph_tps": ours, "llama_cpp_tps": theirs, "ratio": ours / theirs, "error": error}
-    return judged(
-        row | memory_columns("resident", peak_resident_bytes(_GENERATE, file, threads), file, CACHE_BYTES), ERROR_LIMIT
-    )
+        of_limit = ours / _most_tokens_per_second(file, phase, runtime)
+    row = {"hotgraph_tps": ours, "llama_cpp_tps": theirs, "ratio": ours / theirs, "of_limit": of_limit, "error": error}
+    row |= memory_columns("resident", peak_resident_bytes(_GENERATE, file, threads), file, CACHE_BYTES)
+    return judged(row, ERROR_LIMIT)
 
 
 _WORKLOADS = {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "cpu/integer_product.h"
 #include "cpu/memory.h"
 #include "cpu/panels.h"
 
@@ -41,6 +42,16 @@ double measure_flops(Context context, int workers) {
   return flops / least_seconds(12, [&] { context.pool.run(workers, workers, multiply); });
 }
 
+double measure_integer_operations(Context context, int workers) {
+  double each = 0;
+  const auto multiply = [&](int64_t task, int) {
+    const double operations = repeat_integer_block(context.simd);
+    if (task == 0) each = operations;
+  };
+  const double seconds = least_seconds(8, [&] { context.pool.run(workers, workers, multiply); });
+  return each * workers / seconds;
+}
+
 /// Counts the bytes that a copy larger than the caches reads, and those that it writes.
 double measure_bytes(Context context, int workers) {
   const int64_t half = std::clamp(workers * 8, 48, 256) * (int64_t{1} << 20);
@@ -60,7 +71,13 @@ Ceilings measure_ceilings(Context context) {
   const int workers = context.pool.workers_for(std::numeric_limits<int64_t>::max());
   const double flops = measure_flops(context, workers);
   // Narrower floats are computed as float32, and a vector holds half as many doubles.
-  return {measure_bytes(context, workers), flops / 2, flops, flops, flops, flops, 0};
+  return {measure_bytes(context, workers),
+          flops / 2,
+          flops,
+          flops,
+          flops,
+          flops,
+          measure_integer_operations(context, workers)};
 }
 
 }  // namespace hotgraph::cpu

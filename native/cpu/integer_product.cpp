@@ -3,6 +3,7 @@
 
 #include "cpu/integer_product.h"
 
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -265,6 +266,29 @@ class IntegerKernel final : public Kernel {
 };
 
 }  // namespace
+
+double repeat_integer_block(const Routines& simd) {
+  constexpr int64_t kDepth = 384, kWidest = 64, kRounds = 1000;
+  const IntegerPanels panels(simd, {1, simd.panel_width, kDepth});
+  alignas(64) std::array<uint32_t, (kDepth / 4 + 4) * kWidest> panel{};
+  alignas(64) std::array<uint32_t, kRowMultiple * kDepth / 2> x{};
+  alignas(64) std::array<int32_t, kRowMultiple * kWidest> sums;
+  panels.order_quads(simd.integer(), panel.data());
+  const IntegerBlock block{reinterpret_cast<uint8_t*>(x.data()),
+                           x.data(),
+                           nullptr,
+                           panel.data(),
+                           panels.layout,
+                           0,
+                           kRowMultiple,
+                           0,
+                           panels.width};
+  IntegerOutput output{};
+  output.data = sums.data();
+  output.stride = panels.width;
+  for (int64_t round = 0; round < kRounds; ++round) simd.integer().multiply(block, output);
+  return static_cast<double>(2 * kRounds * kRowMultiple * kDepth * panels.width);
+}
 
 IntegerResult::IntegerResult(const Problem& problem, const IntegerProduct& product)
     : epilogue_(product.epilogue),

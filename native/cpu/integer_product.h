@@ -23,6 +23,9 @@ class IntegerResult {
   bool calibrated_, rounds_;
 };
 
+/// Multiplies one block again and again in the first-level cache, by the quickest method. Gives the operations done.
+double repeat_integer_block(const Routines& simd);
+
 /// These give no kernel for a problem that is not of their kind.
 Selection select_integer_depthwise(Context context, const Problem& problem, const op::IntegerProduct& product);
 Selection select_for_codes(Context context, const Problem& problem, const op::Map& map);
