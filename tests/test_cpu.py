@@ -35,7 +35,8 @@ def is_available(isa):
     return True
 
 
-ISAS = [isa for isa in ("portable", "neon", "avx2", "avx512") if is_available(isa)]
+KNOWN_ISAS = ("portable", "neon", "neon_dotprod", "avx2", "avx2_vnni", "avx512", "avx512_vnni")
+ISAS = [isa for isa in KNOWN_ISAS if is_available(isa)]
 
 
 @pytest.fixture(scope="module", params=ISAS)

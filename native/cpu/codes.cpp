@@ -300,9 +300,9 @@ Selection select_for_codes(Context context, const Problem& problem, const op::Po
   return kernel_of("pool_uint8", [=](Stream&, const Arguments& arguments) {
     context.pool.run(line_count(window), workers, [&](int64_t line, int) {
       uint8_t* y = arguments.result.as<uint8_t>() + line * window.out[2] * window.in_channels;
-      for_each_patch<uint8_t>(
-          window, input<uint8_t>(arguments, 0), nullptr, line,
-          [&](const auto& patch, const auto& out) { take_largest(patch, y + out[2] * patch.channels); });
+      for_each_patch<uint8_t>(window, input<uint8_t>(arguments, 0), line, [&](const auto& patch, const auto& out) {
+        take_largest(patch, y + out[2] * patch.channels);
+      });
     });
   });
 }

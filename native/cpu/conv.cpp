@@ -184,15 +184,15 @@ void convolve_plainly(const WindowGeometry& window, const Operand& filters, cons
   const int64_t inputs = filters.shape[1];
   const int64_t group_outputs = window.out_channels / (window.in_channels / inputs);
   const auto* x = input<double>(arguments, op::kData);
-  for_each_patch<double>(window, x, nullptr, line, [&](const Patch<double>& patch, const Axes& out) {
+  for_each_patch<double>(window, x, line, [&](const Patch<double>& patch, const Axes& out) {
     int64_t first_tap = 0;
     for (size_t axis = 0; axis < out.size(); ++axis) {
       first_tap = first_tap * window.size[axis] + taps_within(window, axis, out[axis], 0, window.in[axis]).first;
     }
     double* y = arguments.result.as<double>() + (line * window.out[2] + out[2]) * window.out_channels;
     std::fill_n(y, patch.pixels * window.out_channels, 0.0);
-    for_each_tap(patch, [&](int64_t offset, int64_t weight_offset) {
-      const int64_t tap = first_tap + weight_offset / patch.channels;
+    for_each_tap(patch, [&](int64_t offset, int64_t number) {
+      const int64_t tap = first_tap + number;
       const double* w = input<double>(arguments, op::kWeight) + offset_of(tap, filters.shape, filters.strides);
       for (int64_t i = 0; i < patch.pixels * window.out_channels; ++i) {
         const int64_t output = i % window.out_channels;

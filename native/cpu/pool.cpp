@@ -48,7 +48,7 @@ struct Pooling {
   template <class T>
   void run(const Arguments& arguments, int64_t first, int64_t last) const {
     for (int64_t line = first; line < last; ++line) {
-      for_each_patch<T>(window, input<T>(arguments, 0), nullptr, line, [&](const Patch<T>& patch, const auto& out) {
+      for_each_patch<T>(window, input<T>(arguments, 0), line, [&](const Patch<T>& patch, const auto& out) {
         T* y = arguments.result.as<T>() + (line * window.out[2] + out[2]) * patch.channels;
         fold(patch, averages ? divisor(out) : 1, y);
       });

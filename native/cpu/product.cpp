@@ -12,7 +12,7 @@ namespace {
 
 // Measured on Zen 3, whose 512 KiB of second-level cache hold this part of B, the next one, and rows of A.
 constexpr int64_t kSlabDepth = 1536;
-constexpr int64_t kBlockFloats = 48 << 10;
+constexpr int64_t kBlockFloats = 32 << 10;
 constexpr int64_t kBlockRows = 192;
 constexpr int64_t kFewestBlockRows = 24;
 
@@ -72,14 +72,18 @@ void BlockedProduct::cut_result() {
   row_blocks_ = ceil_div(rows_, kBlockRows);
   int64_t block_panels = std::clamp<int64_t>(kBlockFloats / (slab_depth_ * width), 1, panels);
 
-  // Threads divide the larger operand between them, and each reads all of the smaller one.
-  rows_outermost_ = rows_ > columns_;
+  // Threads divide the larger operand between them, and each reads all of the smaller one. A and the result count
+  // double, since a thread that keeps its rows from one step to the next finds them in its own cache.
+  const bool shares_rows = workers_ > 1 && batch_ == 1 && rows_ >= workers_ * kFewestBlockRows &&
+                           2 * rows_ * (depth_ + columns_) > depth_ * columns_;
+  rows_outermost_ = shares_rows || rows_ > columns_;
   const int64_t wanted = workers_ == 1 ? 1 : ceil_div(workers_ * ThreadPool::kTasksPerWorker, batch_);
   const auto split_rows = [&] {
     const int64_t needed = ceil_div(wanted, ceil_div(panels, block_panels));
     row_blocks_ = std::max(row_blocks_, std::min(needed, rows_ / kFewestBlockRows));
   };
-  if (rows_outermost_) split_rows();
+  if (rows_outermost_ && (!shares_rows || block_panels == panels)) split_rows();
+  if (shares_rows) row_blocks_ = std::min(round_up(row_blocks_, workers_), rows_ / kFewestBlockRows);
   block_panels = std::clamp<int64_t>(panels / ceil_div(wanted, row_blocks_), 1, block_panels);
   split_rows();
   block_columns_ = block_panels * width;

@@ -3,12 +3,11 @@
 #include "cpu/simd/routines.h"
 #include "cpu/simd/vector.h"
 
-// Windows that keep channels apart: depthwise convolution and pooling. Vectors run along the channels, four at a time
-// to hide the latency of the sums. Loads bound it.
+// Pooling. Vectors run along the channels, four at a time to hide the latency of the sums. Loads bound it.
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
-enum class Fold : uint8_t { Dot, Sum, Max };
+enum class Fold : uint8_t { Sum, Max };
 
 template <Fold kFold, int kVectors>
 HOTGRAPH_INLINE void fold_channels(const Patch<float>& patch, const float* x, int64_t channel, int64_t lanes,
@@ -19,16 +18,11 @@ HOTGRAPH_INLINE void fold_channels(const Patch<float>& patch, const float* x, in
   for (int64_t d = 0; d < patch.depth.taps; ++d) {
     for (int64_t h = 0; h < patch.height.taps; ++h) {
       int64_t tap = channel + d * patch.depth.step + h * patch.height.step;
-      int64_t weight = channel + d * patch.depth.weight_step + h * patch.height.weight_step;
-      for (int64_t w = 0; w < patch.width.taps; ++w, tap += patch.width.step, weight += patch.width.weight_step) {
+      for (int64_t w = 0; w < patch.width.taps; ++w, tap += patch.width.step) {
         HOTGRAPH_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           const Vec value = load(x + tap + v * kLanes, lanes);
-          if constexpr (kFold == Fold::Dot) {
-            totals[v] = multiply_add(value, load(patch.weights + weight + v * kLanes, lanes), totals[v]);
-          } else {
-            totals[v] = kFold == Fold::Sum ? totals[v] + value : maximum(totals[v], value);
-          }
+          totals[v] = kFold == Fold::Sum ? totals[v] + value : maximum(totals[v], value);
         }
       }
     }

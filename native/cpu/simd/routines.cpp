@@ -27,7 +27,6 @@ const Routines& routines() {
       .blend_rows = blend_rows,
       .finish = finish,
       .depthwise = depthwise,
-      .patch_dot = fold_patch<Fold::Dot>,
       .patch_sum = fold_patch<Fold::Sum>,
       .patch_max = fold_patch<Fold::Max>,
       .winograd_filters = winograd_filters,

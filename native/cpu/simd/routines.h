@@ -88,10 +88,9 @@ struct Patch {
   struct Axis {
     int64_t taps;
     int64_t step;
-    int64_t weight_step;
+    int64_t tap_step;
   };
   const T* x;
-  const T* weights;
   Axis depth, height, width;
   int64_t channels;
   int64_t pixels;
@@ -120,7 +119,6 @@ struct Routines {
 
   /// Null if there is no loop for such rows. There is always one for a width and a stride of 1.
   Slide (*depthwise)(int64_t width, int64_t stride, int64_t channels);
-  void (*patch_dot)(const Patch<float>& patch, float* y);
   void (*patch_sum)(const Patch<float>& patch, float* y);
   void (*patch_max)(const Patch<float>& patch, float* y);
 
