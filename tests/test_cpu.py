@@ -272,6 +272,7 @@ PROBLEMS = {
         )
         for size, stride in [(3, 1), (3, 2), (3, 3), (4, 1), (5, 1), (7, 1), (7, 2)]
     },
+    "depthwise, three outputs each": case(conv, "conv_depthwise", (2, 13, 40, 19), 39, 3, stride=2, groups=13),
     "depthwise, few channels": case(conv, "conv_depthwise", (2, 3, 17, 19), 3, 3, groups=3),
     "depthwise, padded wide": case(conv, "conv_depthwise", (1, 16, 2, 1), 16, 3, padding=12, groups=16),
     "depthwise signal": case(conv, "conv_depthwise", (2, 40, 901), 40, 5, stride=2, padding=2, groups=40),

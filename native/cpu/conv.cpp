@@ -217,7 +217,9 @@ Selection select(Context context, const Problem& problem, const op::Conv& conv) 
     });
   }
   if (filters.dtype != DType::F32) return {nullptr, "it takes float32 or float64"};
-  if (conv.groups == window.in_channels && conv.groups == window.out_channels) {
+  // With more outputs in a group, they fill the vectors of a product.
+  constexpr int64_t kMostRepeats = 4;
+  if (conv.groups == window.in_channels && window.out_channels <= (conv.groups > 1 ? kMostRepeats : 1) * conv.groups) {
     return {depthwise_conv(context, problem, conv, window)};
   }
   if (auto kernel = winograd_conv(context, problem, conv, window)) return {std::move(kernel)};

@@ -1,5 +1,6 @@
 // A depthwise Conv, which has no sum over channels. A task is a stretch of one line of the result. It lists the input
 // pixels that each row of the window passes, with a pixel of zeros for the padding, so that borders cost nothing extra.
+// Where each input channel has several outputs, a copy of the image first repeats it for each.
 
 #include <algorithm>
 #include <vector>
@@ -18,9 +19,9 @@ class DepthwiseConv final : public ConvKernel {
   DepthwiseConv(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
       : ConvKernel(context, problem, conv, window),
         workers_(context.pool.workers_for(problem.result.count() * window.taps() / 8)),
-        zeros_(static_cast<size_t>(window.in_channels)) {
+        zeros_(static_cast<size_t>(window.out_channels)) {
     name = "conv_depthwise";
-    const int64_t channels = window.in_channels;
+    const int64_t channels = window.out_channels;
     const int64_t taps = window.taps();
     if (window.dilations[2] == 1) slide_ = context.simd.depthwise(window.size[2], window.strides[2], channels);
     if (slide_) {
@@ -33,6 +34,7 @@ class DepthwiseConv final : public ConvKernel {
         listed_for(std::min(kStretch, window.out[2])) * int64_t{sizeof(const float*)} + int64_t{sizeof(WindowRow)};
     room_ = round_up(taps / width_ * row_bytes / int64_t{sizeof(float)}, ScratchLayout::kLine);
     scratch_.add(workers_ * room_);
+    if (repeats() > 1) repeated_offset_ = scratch_.add(window.batch * window.in_pixels() * channels);
     pack_weights_as("depthwise", taps * channels, [=](const Filters& filters, float* packed) {
       for (int64_t tap = 0; tap < taps; ++tap) {
         read_floats(context.simd, packed + tap * channels, channels, filters.tap(tap), filters.dtype, 1, channels);
@@ -41,13 +43,25 @@ class DepthwiseConv final : public ConvKernel {
   }
 
  private:
+  int64_t repeats() const { return window_.out_channels / window_.in_channels; }
+
+  void repeat_channels(const float* x, float* repeated) const {
+    constexpr int64_t kPiece = 1024;
+    const int64_t count = window_.batch * window_.in_pixels() * window_.in_channels;
+    context_.pool.run(ceil_div(count, kPiece), workers_, [&](int64_t piece, int) {
+      const int64_t first = piece * kPiece;
+      copy_block({repeated + first * repeats(), 1, repeats()}, {x + first, 0, 1}, repeats(),
+                 std::min(kPiece, count - first), sizeof(float));
+    });
+  }
+
   int64_t listed_for(int64_t pixels) const {
     return (round_up(pixels, kTilePixels) - 1) * (window_.strides[2] / step_) + width_;
   }
 
   /// Lists pixels of one line of the input, from a column that may lie in the padding.
   void list(const float** pixels, int64_t count, const float* line, int64_t column) const {
-    const int64_t channels = window_.in_channels;
+    const int64_t channels = window_.out_channels;
     int64_t first = 0;
     while (first < count && column + first * step_ < 0) pixels[first++] = zeros_.data();
     while (count > first && column + (count - 1) * step_ >= window_.in[2]) pixels[--count] = zeros_.data();
@@ -59,7 +73,7 @@ class DepthwiseConv final : public ConvKernel {
   /// Leaves out the rows of the window that lie in the padding.
   void convolve_stretch(const float* x, const float* weights, const Output& output, int64_t line, int64_t first,
                         float* room) const {
-    const int64_t channels = window_.in_channels;
+    const int64_t channels = window_.out_channels;
     const int64_t pixels = std::min(kStretch, window_.out[2] - first);
     const int64_t listed = listed_for(pixels);
     auto* const rows = reinterpret_cast<WindowRow*>(room);
@@ -85,6 +99,10 @@ class DepthwiseConv final : public ConvKernel {
   }
 
   void convolve(const float* x, const float* weights, const Output& output, float* scratch) const override {
+    if (repeats() > 1) {
+      repeat_channels(x, scratch + repeated_offset_);
+      x = scratch + repeated_offset_;
+    }
     const int64_t stretches = ceil_div(window_.out[2], kStretch);
     context_.pool.run_ranges(line_count(window_) * stretches, workers_, [&](int64_t first, int64_t last, int worker) {
       for (int64_t i = first; i < last; ++i) {
@@ -99,6 +117,7 @@ class DepthwiseConv final : public ConvKernel {
   int64_t width_ = 1;  ///< The taps in a WindowRow. Without a loop for the window's own width, each tap is a row.
   int64_t step_ = 1;   ///< The columns from one listed pixel to the next.
   int64_t room_ = 0;   ///< A worker's scratch memory, in floats.
+  int64_t repeated_offset_ = 0;
 };
 
 }  // namespace

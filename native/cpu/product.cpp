@@ -30,7 +30,10 @@ void locate_rows(const RowLayout& layout, int64_t first, int64_t count, int64_t*
     for (int64_t i = 0; i < piece; ++i, offset += stride) *offsets++ = offset;
     count -= piece;
     index[3] = 0;
-    for (size_t axis = 3; axis-- > 0 && ++index[axis] == layout.extents[axis];) index[axis] = 0;
+    for (size_t axis = 3; axis-- > 0;) {
+      if (++index[axis] < layout.extents[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

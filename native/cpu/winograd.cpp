@@ -29,7 +29,7 @@ constexpr int64_t kMostNarrowFilters = int64_t{256} * 256;
 constexpr int64_t kTransformCost = 256;
 constexpr int64_t kSlabDepth = 64;
 constexpr int64_t kBlockFloats = 16 << 10;
-constexpr int64_t kChunkFloats = 64 << 10;
+constexpr int64_t kChunkFloats = 128 << 10;
 constexpr int64_t kFewestOwnTiles = 24;
 constexpr int64_t kSharedTiles = 96;
 
