@@ -88,6 +88,8 @@ test-threads: $(VENV)/.has-build $(VENV)/.has-test
 
 # Each emulated processor must choose the instruction set that is named beside it.
 NEON_CPUS ?= cortex-a53:neon neoverse-n1:neon_dotprod
+# What does not depend on the instruction set is left out. qemu cannot start a thread after a fork.
+NEON_CHOICE := not (lower_precision or narrower or portable or number_of_threads or callers or forked)
 test-neon: $(VENV)/.has-build $(NEON)/site
 	$(BIN)/cmake -S . -B $(NEON)/build -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
 	  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
@@ -100,7 +102,7 @@ test-neon: $(VENV)/.has-build $(NEON)/site
 	for pair in $(NEON_CPUS); do \
 	  export QEMU_CPU=$${pair%:*} OPENBLAS_NUM_THREADS=1 && \
 	  $(NEON)/python -m hotgraph devices | grep -F "($${pair#*:}," && \
-	  $(NEON)/python -m pytest -q $(NEON_TESTS) -k 'not lower_precision and not narrower' $(ARGS) || exit; \
+	  $(NEON)/python -m pytest -q $(NEON_TESTS) -k '$(NEON_CHOICE)' $(ARGS) || exit; \
 	done
 
 $(NEON)/python:

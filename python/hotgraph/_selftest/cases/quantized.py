@@ -134,10 +134,14 @@ for value in (-128, -65, -64, 64, 65, 127):
     operands = [fed(np.full((2, 64), 255, np.uint8)), np.full((64, 3), value, np.int8)]
     single(f"MatMulInteger all {value}", operands, matmul_integer)
 
-# Bells of these widths mix quads that fit 16 bits two at a time, alone, and not at all.
+
+def bell(width: float, *shape: int) -> Operand:
+    return Operand(lambda rng: rng.normal(0, width, shape).clip(-128, 127).astype(np.int8))
+
+
+# These widths mix quads that fit 16 bits two at a time, alone, and not at all.
 for width in (22, 36):
-    bell = Operand(lambda rng, width=width: rng.normal(0, width, (404, 75)).clip(-128, 127).astype(np.int8))
-    operands = [integers(250, 256, 11, 404, dtype=np.uint8), constant(bell)]
+    operands = [integers(250, 256, 11, 404, dtype=np.uint8), constant(bell(width, 404, 75))]
     single(f"MatMulInteger bell of {width}", operands, matmul_integer)
 
 

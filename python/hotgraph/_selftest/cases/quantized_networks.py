@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+
 
 from hotgraph._selftest.onnx_writer import Node, node
 from hotgraph._types import Array
@@ -19,8 +19,8 @@ from .windows import convolve, pool
 class Layers:
     """A graph in which each value is a name, with a formula of the operands."""
 
-    def __init__(self, dtype: DTypeLike, *shape: int) -> None:
-        self.dtype = np.dtype(dtype)
+    def __init__(self, dtype: type[np.integer], *shape: int) -> None:
+        self.dtype = dtype
         self.nodes: list[Node] = []
         self.operands: dict[str, Operand] = {}
         self.formulas: dict[str, Callable[[dict[str, Array]], Array]] = {}
@@ -42,7 +42,7 @@ class Layers:
 
     def quantized(self, x: str, scale: float, zero: int) -> tuple[str, str, str]:
         """The codes and their parameters. The zero point counts from the type's least value."""
-        parameters = self.number(scale), self.number(self.dtype.type(zero + np.iinfo(self.dtype).min))
+        parameters = self.number(scale), self.number(self.dtype(zero + np.iinfo(self.dtype).min))
         return self.apply("QuantizeLinear", quantize, x, *parameters), *parameters
 
     def rounded(self, x: str, scale: float, zero: int) -> str:
@@ -64,7 +64,7 @@ class Layers:
         def reference(*values: Array) -> Array:
             return self.formulas[y](dict(zip(self.operands, values, strict=True)))
 
-        graph(f"static-{label(self.dtype.type)}-{title}", self.nodes, reference, self.operands, outputs=y, narrow=False)
+        graph(f"static-{label(self.dtype)}-{title}", self.nodes, reference, self.operands, outputs=y, narrow=False)
 
 
 for dtype in (np.uint8, np.int8):
@@ -76,7 +76,7 @@ for dtype in (np.uint8, np.int8):
     net.add_case("residual", net.apply("Relu", relu, total), 1 / 8, 3)
 
     net = Layers(dtype, 2, 19, 9, 12)
-    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+    window: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
     pooled = net.apply("MaxPool", partial(pool, combine=np.nanmax, **window), net.x, **window)
     other = net.rounded(net.conv(net.x, 8, 19, 1, 1, strides=[2, 2]), 1 / 8, 120)
     joined = net.apply("Concat", lambda *parts: np.concatenate(parts, 1), pooled, other, axis=1)
