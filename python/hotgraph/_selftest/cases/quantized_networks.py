@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-
 from hotgraph._selftest.onnx_writer import Node, node
 from hotgraph._types import Array
 
