@@ -77,9 +77,10 @@ def test_dynamic_quantization_adds_two_steps_to_a_product(runtime, name):
     ("name", "kernels"),
     [
         ("uint8-residual", "quantize conv_int8 conv_int8 conv_depthwise_int8 conv_int8 quantize"),
-        ("int8-residual", "quantize conv_int8 conv_int8 conv_depthwise_int8 conv_int8"),
+        ("int8-residual", "quantize conv_int8 conv_int8 conv_depthwise_int8 conv_int8 quantize"),
         ("uint8-pool-and-join", "conv_int8 pool_uint8 quantize quantize"),
-        ("uint8-table-and-gate", "conv_depthwise_int8 code_table conv_depthwise_int8 quantize"),
+        ("uint8-table-and-gate", "conv_depthwise_int8 code_table conv_depthwise_int8 quantize quantize"),
+        ("uint8-table-sum-and-slice", "conv_depthwise_int8 code_table quantize quantize"),
     ],
 )
 def test_activations_stay_bytes_on_the_cpu(name, kernels):

@@ -120,14 +120,14 @@ class Runs {
   using Pair = std::array<int64_t, 2>;
 
   /// The result may have short steps along that axis, as an image has whose planes become channels-last.
-  static std::optional<Runs> along(const Problem& problem, Pair inputs, int64_t shortest) {
-    constexpr int64_t kLongestStep = 8;
+  static std::optional<Runs> along(const Problem& problem, Pair inputs) {
+    constexpr int64_t kShortestRun = 16, kLongestStep = 8;
     MapGeometry loop = map_geometry(problem);
     const auto strides_of = [&](int64_t input) { return loop.strides[input < 0 ? inputs[0] + 1 : input + 1]; };
     loop.strides = {loop.strides[0], strides_of(inputs[0]), strides_of(inputs[1])};
     for (int axis = loop.shape.size() - 1; axis >= 0; --axis) {
       const bool is_dense = loop.strides[1][axis] == 1 && loop.strides[2][axis] == 1;
-      if (is_dense && loop.shape[axis] >= shortest && loop.strides[0][axis] <= kLongestStep)
+      if (is_dense && loop.shape[axis] >= kShortestRun && loop.strides[0][axis] <= kLongestStep)
         return Runs(std::move(loop), axis);
     }
     return std::nullopt;
@@ -257,7 +257,7 @@ Selection table_kernel(Context context, const Problem& problem, const op::Map& m
     return {};
   }
   const auto index = static_cast<int>(varying - problem.inputs.begin());
-  std::optional<Runs> runs = Runs::along(problem, {index, -1}, 256);
+  std::optional<Runs> runs = Runs::along(problem, {index, -1});
   if (!runs) return {};
   const auto entries = [](const Operand& like, int64_t stride) {
     return Operand{{like.dtype, {TableKernel::kEntries}}, {stride}, size_of(like.dtype), true};
@@ -286,7 +286,7 @@ void take_largest(const Patch<uint8_t>& patch, uint8_t* y) {
 Selection select_for_codes(Context context, const Problem& problem, const op::Map& map) {
   if (size_of(problem.result.dtype) != 1 || problem.inputs.size() > kMaxMapInputs) return {};
   if (const std::optional<Formula> formula = FormulaReader(problem, map.program).read()) {
-    if (std::optional<Runs> runs = Runs::along(problem, {formula->terms[0].index, formula->terms[1].index}, 16)) {
+    if (std::optional<Runs> runs = Runs::along(problem, {formula->terms[0].index, formula->terms[1].index})) {
       return quantizing_kernel(context, problem, *formula, std::move(*runs));
     }
   }

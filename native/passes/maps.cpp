@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "compose/quantized.h"
 #include "passes/phases.h"
 
 namespace hotgraph::passes {
@@ -17,8 +18,40 @@ std::optional<Scalar> as_literal(Value node) {
   return leaf != nullptr ? leaf->value->uniform() : std::nullopt;
 }
 
+/// Where regions end at 8-bit codes, for a device with quick kernels for quantizing. One goes on through a rounding
+/// only if all of it is a function of one tensor of codes, and so can be a table.
+class CodeBounds {
+ public:
+  CodeBounds(const Graph& graph, const Target& target) {
+    if (!target.rounds_products || std::ranges::none_of(graph.order(), &Node::is<op::IntegerProduct>)) return;
+    for (Value node : graph.order()) sources_.push_back(source_of(node));
+  }
+
+  bool separate(Value node, Value root) const {
+    if (sources_.empty() || !compose::rounds_to_bytes(*node)) return false;
+    Value source = sources_[root->index];
+    return size_of(root->dtype) != 1 || source == root || source == node;
+  }
+
+ private:
+  /// The codes from which Maps alone make the node, or else the node itself.
+  Value source_of(Value node) const {
+    if (!node->is<op::Map>()) return node;
+    Value common = nullptr;
+    for (Value input : node->inputs) {
+      if (input->count() == 1) continue;
+      Value source = sources_[input->index];
+      if (size_of(source->dtype) != 1 || (common != nullptr && common != source)) return node;
+      common = source;
+    }
+    return common != nullptr ? common : node;
+  }
+
+  std::vector<Value> sources_;
+};
+
 /// The members, each after those that it reads.
-std::vector<Value> grow_region(Value root) {
+std::vector<Value> grow_region(Value root, const CodeBounds& bounds) {
   struct Edge {
     Value node;
     int reads;
@@ -42,7 +75,7 @@ std::vector<Value> grow_region(Value root) {
   while (!frontier.empty()) {
     const auto [node, reads] = frontier.rbegin()->second;
     frontier.erase(node->index);
-    if (node->is<op::Map>() && reads == node->uses && node->count() == root->count() &&
+    if (node->is<op::Map>() && reads == node->uses && node->count() == root->count() && !bounds.separate(node, root) &&
         instructions + program_of(node).size() <= kMaxMapInstructions &&
         inputs + node->inputs.size() - 1 <= kMaxMapInputs) {
       --inputs;
@@ -98,13 +131,14 @@ class Splicer {
 
 }  // namespace
 
-void fuse_maps(Graph& graph) {
+void fuse_maps(Graph& graph, const Target& target) {
+  const CodeBounds bounds(graph, target);
   // Regions are found before any is replaced, since replacing changes the counts of readers.
   std::vector<std::vector<Value>> regions;
   std::vector<bool> taken(graph.order().size());
   for (Value node : graph.order() | std::views::reverse) {
     if (!node->is<op::Map>() || taken[node->index]) continue;
-    for (Value member : regions.emplace_back(grow_region(node))) taken[member->index] = true;
+    for (Value member : regions.emplace_back(grow_region(node, bounds))) taken[member->index] = true;
   }
   for (const auto& members : regions) {
     Splicer splicer;

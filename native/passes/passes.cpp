@@ -48,7 +48,7 @@ constexpr auto kPhases = std::to_array<Phase>({
        fuse_linear_prologues(b);
        keep_activations_quantized(b, target);
        join_across_views(b);
-       fuse_maps(b.graph());
+       fuse_maps(b.graph(), target);
      }},
     {"precision", false, FloatTypes::Interchangeable,
      [](Builder& b, const Target& target) { choose_storage_types(b.graph(), target); }},

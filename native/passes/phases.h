@@ -25,7 +25,7 @@ void fuse_linear_epilogues(Builder& b);
 void merge_projections(Builder& b);
 void fuse_linear_prologues(Builder& b);
 void join_across_views(Builder& b);
-void fuse_maps(Graph& graph);
+void fuse_maps(Graph& graph, const Target& target);
 void choose_storage_types(Graph& graph, const Target& target);
 void choose_layouts(Graph& graph, const Target& target);
 void order_for_memory(Graph& graph);

@@ -4,8 +4,8 @@
 
 #include "compose/quantized.h"
 
-#include <array>
 #include <cmath>
+#include <ranges>
 
 #include "compose/basics.h"
 #include "passes/phases.h"
@@ -291,23 +291,34 @@ Value round_before_joining(Builder& b, Value node) {
   return b.emit(rounded->tensor->op, std::move(parts));
 }
 
-/// The nodes from a cast of computed codes to their values, made anew. Null if `node` is not the last of such nodes.
-Value dequantized_again(Builder& b, Value node, std::span<const ScalarOp> steps) {
-  if (steps.empty())
-    return is(node, ScalarOp::Cast) && node->inputs[0]->dtype == DType::U8 ? b.emit(node->op, node->inputs) : nullptr;
-  if (!is(node, steps[0]) || !node->inputs[1]->is<op::Const>()) return dequantized_again(b, node, steps.subspan(1));
-  Value before = dequantized_again(b, node->inputs[0], steps.subspan(1));
-  return before ? b.emit(node->op, {before, node->inputs[1]}) : nullptr;
+bool applies_number(Value node, ScalarOp op) {
+  return is(node, op) && node->inputs[1]->is<op::Const>() && node->inputs[1]->rank() == 0;
+}
+
+/// For uint8 that is dequantized with one scale, perhaps behind views: the same values from nodes of their own, with
+/// the views on the codes.
+Value dequantized_again(Builder& b, Value node) {
+  Value last = storage_of(node);
+  if (last->dtype != DType::F32) return nullptr;
+  Value centred = applies_number(last, ScalarOp::Mul) ? last->inputs[0] : last;
+  Value cast = applies_number(centred, ScalarOp::Sub) ? centred->inputs[0] : centred;
+  if (!is(cast, ScalarOp::Cast) || cast->inputs[0]->dtype != DType::U8) return nullptr;
+  std::vector<Value> views;
+  for (; node != last; node = node->inputs[0]) views.push_back(node);
+  Value x = cast->inputs[0];
+  for (Value view : views | std::views::reverse) x = b.emit(view->op, {x});
+  x = b.cast(x, DType::F32);
+  if (centred != cast) x = b.sub(x, centred->inputs[1]);
+  return last != centred ? b.mul(x, last->inputs[1]) : x;
 }
 
 /// A Map dequantizes for itself, since reading codes costs less than storing and reading floats.
 Value dequantize_privately(Builder& b, Value node) {
-  static constexpr std::array kSteps{ScalarOp::Mul, ScalarOp::Sub};
   if (!node->is<op::Map>() || node->index < 0) return nullptr;
+  if (applies_number(node, ScalarOp::Sub) || applies_number(node, ScalarOp::Mul)) return nullptr;
   std::vector<Value> inputs = node->inputs;
   for (Value& input : inputs) {
-    const bool shared = input->uses > 1 && input->dtype == DType::F32 && input->shape == node->shape;
-    if (Value own = shared ? dequantized_again(b, input, kSteps) : nullptr) input = own;
+    if (Value own = input->shape == node->shape ? dequantized_again(b, input) : nullptr) input = own;
   }
   return inputs != node->inputs ? b.emit(node->op, std::move(inputs)) : nullptr;
 }
@@ -320,7 +331,8 @@ void keep_weights_quantized(Builder& b) {
 
 void keep_activations_quantized(Builder& b, const Target& target) {
   if (std::ranges::none_of(b.graph().order(), &Node::is<op::IntegerProduct>)) return;
-  rewrite(b, {spell_out_vectors, round_before_joining, dequantize_privately});
+  rewrite(b, {spell_out_vectors, round_before_joining});
+  rewrite(b, {dequantize_privately});
   if (target.rounds_products) rewrite(b, {round_in_product});
 }
 

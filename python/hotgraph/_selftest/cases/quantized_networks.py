@@ -87,3 +87,10 @@ for dtype in (np.uint8, np.int8):
     y = net.rounded(net.conv(y, 37, 1, 1, 1, group=37), 1 / 256, 128)
     gate = net.rounded(net.operand(coarse(2, 37, 1, 1)), 1 / 4, 16)
     net.add_case("table-and-gate", net.apply("Mul", np.multiply, y, gate), 1 / 32, 127)
+
+    net = Layers(dtype, 1, 40, 7, 9)
+    y = net.rounded(net.conv(net.x, 40, 1, 1, 1, group=40), 1 / 64, 128)
+    y = net.rounded(net.apply("Mul", np.multiply, y, net.rounded(net.apply("Abs", np.abs, y), 1 / 32, 0)), 1 / 64, 130)
+    y = net.rounded(net.apply("Add", np.add, y, net.x), 1 / 16, 127)
+    half = net.apply("Slice", lambda x, *_: x[:, 20:], y, *(net.number(np.array([i])) for i in (20, 40, 1)))
+    net.add_case("table-sum-and-slice", half, 1 / 8, 90)
