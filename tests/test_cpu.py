@@ -281,7 +281,7 @@ PROBLEMS = {
     "winograd": case(conv, "conv_winograd", (1, 256, 14, 14), 256, 3),
     "winograd in chunks": case(conv, "conv_winograd", (3, 35, 61, 58), 45, 3),
     "winograd, fewest channels": case(conv, "conv_winograd", (1, 16, 45, 50), 17, 3),
-    "winograd, wide": case(conv, "conv_winograd", (1, 300, 7, 11), 230, 3),
+    "winograd, wide": case(conv, "conv_winograd", (1, 300, 11, 15), 230, 3),
     "winograd, wide in chunks": case(conv, "conv_winograd", (2, 1100, 30, 26), 61, 3),
     "too few pixels for a wide winograd": case(conv, "conv_gemm", (1, 300, 4, 4), 230, 3),
     "winograd unpadded": case(conv, "conv_winograd", (2, 40, 3, 12), 33, 3, padding=0),

@@ -13,12 +13,15 @@ namespace {
 
 /// The most pixels in a task, so that a signal, which is a single line, is shared between the threads.
 constexpr int64_t kStretch = 16 * kTilePixels;
+/// An image of fewer floats is likely to be in the cache.
+constexpr int64_t kFewestToFetch = 128 << 10;
 
 class DepthwiseConv final : public ConvKernel {
  public:
   DepthwiseConv(Context context, const Problem& problem, const op::Conv& conv, const WindowGeometry& window)
       : ConvKernel(context, problem, conv, window),
-        workers_(context.pool.workers_for(problem.result.count() * window.taps() / 8)),
+        workers_(context.pool.workers_for(problem.result.count() * window.taps() / 4)),
+        fetches_(problem.inputs[op::kData].count() >= kFewestToFetch),
         zeros_(static_cast<size_t>(window.out_channels)) {
     name = "conv_depthwise";
     const int64_t channels = window.out_channels;
@@ -82,11 +85,11 @@ class DepthwiseConv final : public ConvKernel {
     const int64_t image = slice / window_.out[0];
     const TapRange deep = taps_within(window_, 0, slice % window_.out[0], 0, window_.in[0]);
     const TapRange down = taps_within(window_, 1, line % window_.out[1], 0, window_.in[1]);
-    int64_t count = 0;
+    int64_t count = 0, source = 0;
     for (int64_t d = 0; d < deep.count; ++d) {
       for (int64_t h = 0; h < down.count; ++h) {
-        const int64_t source = (image * window_.in[0] + deep.position + d * window_.dilations[0]) * window_.in[1] +
-                               down.position + h * window_.dilations[1];
+        source = (image * window_.in[0] + deep.position + d * window_.dilations[0]) * window_.in[1] + down.position +
+                 h * window_.dilations[1];
         const int64_t tap = ((deep.first + d) * window_.size[1] + down.first + h) * window_.size[2];
         for (int64_t w = 0; w < window_.size[2]; w += width_, lists += listed) {
           list(lists, listed, x + source * window_.in[2] * channels,
@@ -95,7 +98,17 @@ class DepthwiseConv final : public ConvKernel {
         }
       }
     }
-    slide_({rows, count, pixels, channels, corner_of(output, line * window_.out[2] + first, 0)});
+    WindowLine task{rows, count, pixels, channels, corner_of(output, line * window_.out[2] + first, 0), {}, nullptr};
+    if (fetches_ && count > 0) {
+      // In a signal the next stretch comes next, and in an image the line below.
+      const bool signal = window_.in[1] == 1;
+      const int64_t step = (signal ? pixels * window_.strides[2] : window_.in[2]) * channels;
+      const float* latest = x + (source * window_.in[2] + first * window_.strides[2]) * channels;
+      task.inputs_ahead[0] = latest + step;
+      task.inputs_ahead[1] = latest + (signal ? step : 2 * step);
+      task.output_ahead = task.output.data + (signal ? pixels : window_.out[2]) * channels;
+    }
+    slide_(task);
   }
 
   void convolve(const float* x, const float* weights, const Output& output, float* scratch) const override {
@@ -112,6 +125,7 @@ class DepthwiseConv final : public ConvKernel {
   }
 
   int workers_;
+  bool fetches_;
   std::vector<float> zeros_;
   Slide slide_ = nullptr;
   int64_t width_ = 1;  ///< The taps in a WindowRow. Without a loop for the window's own width, each tap is a row.

@@ -210,7 +210,7 @@ class MapKernel final : public Kernel {
         register_bytes_(register_bytes(assign_registers(values_))),
         tiling_(std::move(geometry), register_bytes_ / widest_element(values_)),
         tiles_(element_count(tiling_.grid)),
-        workers_(pool_.workers_for(count * static_cast<int64_t>(values_.size() + 1) / 4)) {
+        workers_(pool_.workers_for(count * static_cast<int64_t>(values_.size() + 3) / 4)) {
     name = "map";
   }
 

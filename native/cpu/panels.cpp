@@ -49,7 +49,7 @@ void pack_panels(const Routines& simd, float* to, int64_t panel_stride, Block<co
 void multiply(const Routines& simd, const SmallProduct& product) {
   const Run run{0, product.depth};
   simd.multiply({product.a, product.a_stride, nullptr, product.rows, &run, 1, product.b, product.panel_stride,
-                 product.columns, product.ahead ? product.ahead : product.b, product.accumulate, product.output});
+                 product.columns, product.ahead ? product.ahead : product.b, product.accumulate, product.output, 0});
 }
 
 }  // namespace hotgraph::cpu

@@ -122,6 +122,7 @@ void BlockedProduct::run_block(const Operands& operands, int64_t block, float* s
 
   ProductBlock part{};
   part.a = operands.a;
+  part.stride = layout_.strides[3];
   part.offsets = offsets.data();
   part.rows = rows;
   part.columns = std::min(block_columns_, columns_ - column);
@@ -139,6 +140,8 @@ void BlockedProduct::run_block(const Operands& operands, int64_t block, float* s
     part.runs = &runs_[slab.first_run];
     part.run_count = slab.run_count;
     part.accumulate = slab.start != 0;
+    const int64_t fetches = std::max<int64_t>(part.columns / simd.panel_width * slab.depth / kStripsPerFetch, 1);
+    part.a_pace = std::min(ceil_div(kTileRows * part.stride, fetches), ScratchLayout::kLine);
     part.output = finishes ? last : partial;
     simd.multiply(part);
   }

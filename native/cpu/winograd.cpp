@@ -21,12 +21,12 @@ constexpr int64_t kSide = 6;
 constexpr int64_t kPlanes = kSide * kSide;
 constexpr int64_t kTaps = 9;
 
-// Measured on Zen 3.
+// Measured on Zen 3 and on a Xeon with AVX-512.
 /// With fewer channels the transforms cost more than they save. It is also the widest vector.
 constexpr int64_t kFewestChannels = 16;
 constexpr int64_t kMostNarrowFilters = int64_t{256} * 256;
 /// Transforming a filter at run time takes as long as this many multiply-adds with it.
-constexpr int64_t kTransformCost = 256;
+constexpr int64_t kTransformCost = 512;
 constexpr int64_t kSlabDepth = 64;
 constexpr int64_t kBlockFloats = 16 << 10;
 constexpr int64_t kChunkFloats = 128 << 10;
@@ -103,8 +103,11 @@ class WinogradConv final : public ConvKernel {
   };
 
   void cut_chunks(int workers) {
-    if (is_narrow(window_) && tiles_ >= workers * kFewestOwnTiles) {
-      const int64_t fitting = std::max(kChunkFloats / (kPlanes * (inputs_ + outputs_)), kFewestOwnTiles);
+    // With chunks of its own, a thread reads all of the weights, but none of the other threads' planes.
+    const int64_t repaying = std::max<int64_t>(inputs_ * outputs_ / (3 * (inputs_ + outputs_)), kTileRows);
+    if (is_narrow(window_) && tiles_ >= workers * repaying) {
+      const int64_t fitting =
+          std::max(kChunkFloats / (kPlanes * (inputs_ + outputs_)), std::max(repaying, kFewestOwnTiles));
       chunks_ = std::max<int64_t>(tiles_ / (fitting * workers), 1) * workers;
       chunk_workers_ = workers;
     } else {

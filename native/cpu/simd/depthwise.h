@@ -31,6 +31,20 @@ HOTGRAPH_INLINE void slide_tile(const WindowLine& line, int64_t first, const Pix
   tile.finish(line.output, first * line.output.stride + channel, channel, offsets, lanes);
 }
 
+/// Fetches as much as a tile uses up, after what the tiles before it have fetched.
+template <int kStride>
+HOTGRAPH_INLINE void fetch_ahead(const WindowLine& line, int64_t done) {
+  if (!line.output_ahead) return;
+  HOTGRAPH_UNROLL
+  for (int64_t i = 0; i < kTilePixels * kLanes; i += kLine) {
+    __builtin_prefetch(line.output_ahead + done + i, 1, 2);
+    HOTGRAPH_UNROLL
+    for (int j = 0; j < kStride * kStride; ++j) {
+      __builtin_prefetch(line.inputs_ahead[j / kStride] + (done + i) * kStride + j % kStride * kLine, 0, 2);
+    }
+  }
+}
+
 template <int kWidth, int kStride, bool kWhole = true>
 [[gnu::flatten]] void slide(const WindowLine& line) {
   for (int64_t first = 0; first < line.pixels; first += kTilePixels) {
@@ -38,8 +52,10 @@ template <int kWidth, int kStride, bool kWhole = true>
     HOTGRAPH_UNROLL
     for (int i = 0; i < kTilePixels; ++i) offsets[i] = lesser(i, line.pixels - first - 1) * line.output.stride;
     if constexpr (kWhole) {
-      for_each_whole_vector(line.channels,
-                            [&](int64_t i) { slide_tile<kWidth, kStride>(line, first, offsets, i, kLanes); });
+      for_each_whole_vector(line.channels, [&](int64_t i) {
+        fetch_ahead<kStride>(line, first * line.channels + i * kTilePixels);
+        slide_tile<kWidth, kStride>(line, first, offsets, i, kLanes);
+      });
     } else {
       slide_tile<kWidth, kStride>(line, first, offsets, 0, line.channels);
     }

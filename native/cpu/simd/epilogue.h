@@ -6,6 +6,8 @@
 
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
+inline constexpr int64_t kLine = 64 / sizeof(float);
+
 [[gnu::noinline]] inline void activate(const op::Epilogue& epilogue, float* values, int64_t count) {
   const auto with = [=](Loop loop) { loop(values, values, nullptr, nullptr, count); };
   const Vec low = splat(epilogue.low);
@@ -58,6 +60,17 @@ struct RegisterTile {
     each([&](Vec& sum, int row, int64_t column) {
       sum += load(from + offsets[row] + column, lanes_at(column, columns));
     });
+  }
+
+  /// Asks for the lines that the end of a tile needs.
+  HOTGRAPH_INLINE void fetch(const Output& output, int64_t corner, const Offsets& offsets) {
+    const auto from = [&](const float* data) {
+      each([&](Vec&, int row, int64_t column) {
+        if (column % kLine == 0) __builtin_prefetch(data + corner + offsets[row] + column);
+      });
+    };
+    from(output.data);
+    if (output.residual) from(output.residual);
   }
 
   /// Stores the last row first. A spare row can therefore be given the place of an earlier one.

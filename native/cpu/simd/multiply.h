@@ -9,7 +9,8 @@
 namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
-inline constexpr int64_t kLine = 64 / sizeof(float);
+/// How far ahead the output is fetched. A tile of little depth ends sooner than memory answers.
+inline constexpr int64_t kLeadRows = 2 * kTileRows;
 
 /// Neighbouring strips of one height.
 struct Strips {
@@ -25,7 +26,8 @@ struct ProductTile : RegisterTile<kRows, kVectors> {
   }
 
   HOTGRAPH_INLINE void sum_products(const ProductBlock& block, const float* const (&a)[kRows], const float* b,
-                                    const float* ahead, int64_t pace) {
+                                    const float* ahead, int64_t pace, const float*& a_ahead) {
+    const int64_t a_pace = block.a_pace;
     this->clear();
     for (const Run* run = block.runs; run != block.runs + block.run_count; ++run) {
       int64_t k = run->offset;
@@ -33,18 +35,12 @@ struct ProductTile : RegisterTile<kRows, kVectors> {
       for (; k + kStripsPerFetch <= end; k += kStripsPerFetch) {
         HOTGRAPH_UNROLL
         for (int64_t i = 0; i < kPanelWidth; i += kLine, ahead += pace) __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(a_ahead += a_pace, 0, 2);
         HOTGRAPH_UNROLL
         for (int i = 0; i < kStripsPerFetch; ++i, b += kPanelWidth) step(a, k + i, b);
       }
       for (; k < end; ++k, b += kPanelWidth) step(a, k, b);
     }
-  }
-
-  /// Asks for lines that the end of the tile needs, so that they arrive while it multiplies.
-  HOTGRAPH_INLINE void fetch(const float* from, const int64_t (&offsets)[kRows]) {
-    this->each([&](Vec&, int row, int64_t column) {
-      if (column % kLine == 0) __builtin_prefetch(from + offsets[row] + column);
-    });
   }
 };
 
@@ -62,14 +58,15 @@ template <int kRows, int kVectors, bool kWhole>
     HOTGRAPH_UNROLL
     for (int i = 0; i < kRows; ++i)
       a[i] = block.a + (block.offsets ? block.offsets[row + i] : (row + i) * block.stride);
+    const float* a_ahead = a[kRows - 1] + block.runs[block.run_count - 1].offset + kRows * block.stride;
     for (int64_t panel = kWhole ? 0 : whole; panel < (kWhole ? whole : whole + 1); ++panel) {
       const int64_t first = panel * kPanelWidth;
       const int64_t start = panel * block.panel_stride;
       ProductTile<kRows, kVectors> tile;
       const int64_t corner = row * output.stride + first;
-      tile.fetch(output.data + corner, offsets);
-      if (output.residual) tile.fetch(output.residual + corner, offsets);
-      tile.sum_products(block, a, block.b + start, strips.ahead + start, strips.pace);
+      if (row < kLeadRows) tile.fetch(output, corner, offsets);
+      tile.fetch(output, corner + kLeadRows * output.stride, offsets);
+      tile.sum_products(block, a, block.b + start, strips.ahead + start, strips.pace, a_ahead);
       if (block.accumulate) tile.add(output.data + corner, offsets, columns);
       tile.finish(output, corner, first, offsets, columns);
     }

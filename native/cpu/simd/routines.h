@@ -45,6 +45,8 @@ struct ProductBlock {
   const float* ahead;
   bool accumulate;  ///< The output holds the sum over earlier runs.
   Output output;
+  /// For every kStripsPerFetch values of the depth, a tile fetches a line of later rows of A, this far after the last.
+  int64_t a_pace;
 };
 inline constexpr int kStripsPerFetch = 4;
 
@@ -72,6 +74,10 @@ struct WindowLine {
   int64_t row_count;
   int64_t pixels, channels;
   Output output;
+  /// Unless they are null, what a later line will be the first to read and write, to be fetched meanwhile. With a
+  /// stride of two, that is two lines of the input.
+  const float* inputs_ahead[2];
+  const float* output_ahead;
 };
 using Slide = void (*)(const WindowLine& line);
 

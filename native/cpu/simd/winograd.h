@@ -10,6 +10,8 @@ namespace hotgraph::cpu::HOTGRAPH_ISA {
 
 inline constexpr float kNear = 0.625F, kFar = 1.5F;
 inline constexpr float kNear2 = kNear * kNear, kFar2 = kFar * kFar;
+/// How far ahead along its lines the image is fetched: two tiles.
+inline constexpr int64_t kLeadPixels = 8;
 
 template <int kCount>
 struct Line {
@@ -75,7 +77,7 @@ HOTGRAPH_INLINE void transform_square(Get get, Put put) {
 /// Gives put() for planes that come in their order.
 HOTGRAPH_INLINE auto into_planes(float* planes, int64_t plane_stride) {
   return [=](int, int, Vec x) mutable {
-    __builtin_prefetch(planes + 16, 1);  // A store alone asks for its line too late.
+    __builtin_prefetch(planes + kLine, 1);  // A store alone asks for its line too late.
     store(planes, x);
     planes += plane_stride;
     pin(planes);
@@ -94,8 +96,12 @@ HOTGRAPH_INLINE auto into_planes(float* planes, int64_t plane_stride) {
 [[gnu::flatten]] inline void winograd_input(const float* const* pixels, float* planes, int64_t plane_stride,
                                             int64_t channels) {
   for_each_whole_vector(channels, [=](int64_t i) {
-    transform_square<6, 6, spread_pixels>([=](int row, int column) { return load(pixels[row * 6 + column] + i); },
-                                          into_planes(planes + i, plane_stride));
+    const auto get = [=](int row, int column) {
+      const float* pixel = pixels[row * 6 + column] + i;
+      if (column < 4) __builtin_prefetch(pixel + kLeadPixels * channels, 0, 2);
+      return load(pixel);
+    };
+    transform_square<6, 6, spread_pixels>(get, into_planes(planes + i, plane_stride));
   });
 }
 
@@ -112,6 +118,7 @@ HOTGRAPH_INLINE auto into_planes(float* planes, int64_t plane_stride) {
     transform_square<6, 4, collect_products>(
         [=](int row, int column) { return load(planes + (row * 6 + column) * plane_stride + i); },
         [&](int row, int column, Vec x) { tile.sums[row * 4 + column][0] = x; });
+    tile.fetch(target.output, i + kLeadPixels * target.output.stride, offsets);
     tile.finish(target.output, i, i, offsets);
   });
 }
