@@ -201,9 +201,13 @@ HOTGRAPH_INLINE Vec nearest(Vec x) {
 /// These two touch only `count` bytes.
 HOTGRAPH_INLINE Ints load_bytes(const uint8_t* from, int64_t count) {
   if (count == kLanes) return to_lanes(read<LaneBytes>(from));
+#if defined(__AVX512F__)
+  return to_lanes(as<LaneBytes>(_mm_maskz_loadu_epi8(static_cast<__mmask16>((1U << count) - 1), from)));
+#else
   LaneBytes x{};
   std::memcpy(&x, from, static_cast<size_t>(count % kLanes));
   return to_lanes(x);
+#endif
 }
 HOTGRAPH_INLINE void store_bytes(uint8_t* to, Bits x, int64_t count) {
   if (count == kLanes) {
@@ -211,7 +215,11 @@ HOTGRAPH_INLINE void store_bytes(uint8_t* to, Bits x, int64_t count) {
     std::memcpy(to, &all, sizeof all);
   } else {
     const LaneBytes some = low_bytes(x);
+#if defined(__AVX512F__)
+    _mm_mask_storeu_epi8(to, static_cast<__mmask16>((1U << count) - 1), as<__m128i>(some));
+#else
     std::memcpy(to, &some, static_cast<size_t>(count % kLanes));
+#endif
   }
 }
 

@@ -16,10 +16,12 @@ HOTGRAPH_INLINE Vec bounded(Vec x, const Rounding& rounding) {
 }
 
 /// Calls visit.operator()<vectors>() with as few as cover the columns, which are at most a panel's.
-template <class Visit>
+template <int kVectors = kTileVectors, class Visit>
 HOTGRAPH_INLINE void with_vectors_for(int64_t columns, Visit visit) {
-  if (columns > kPanelColumns / 2) return visit.template operator()<kTileVectors>();
-  visit.template operator()<kTileVectors / 2>();
+  if constexpr (kVectors > 1) {
+    if (columns <= kVectors / 2 * kLanes) return with_vectors_for<kVectors / 2>(columns, visit);
+  }
+  visit.template operator()<kVectors>();
 }
 
 /// All that a few vectors of columns need of an IntegerOutput.
