@@ -277,6 +277,8 @@ PROBLEMS = {
     "depthwise, padded wide": case(conv, "conv_depthwise", (1, 16, 2, 1), 16, 3, padding=12, groups=16),
     "depthwise signal": case(conv, "conv_depthwise", (2, 40, 901), 40, 5, stride=2, padding=2, groups=40),
     "depthwise signal, dilated": case(conv, "conv_depthwise", (1, 24, 300), 24, 3, padding=9, dilation=9, groups=24),
+    "depthwise, dilated far": case(conv, "conv_depthwise", (1, 16, 23, 7), 16, 3, padding=11, dilation=11, groups=16),
+    "one long filter": case(conv, "conv_depthwise", (1, 1, 2000), 1, 601, padding=300),
     "depthwise volume": case(conv, "conv_depthwise", (2, 17, 5, 6, 11), 17, 3, groups=17),
     "winograd": case(conv, "conv_winograd", (1, 256, 14, 14), 256, 3),
     "winograd in chunks": case(conv, "conv_winograd", (3, 35, 61, 58), 45, 3),

@@ -39,6 +39,11 @@ def test_an_activation_joins_the_epilogue(f, runtime, name):
     assert f.ops(runtime, y) == [f"MatMul scale=4 {activation} +bias +residual"]
 
 
+def test_another_constant_is_not_gelu(f, runtime):
+    x = f.input(3, 40)
+    assert f.ops(runtime, x * ((x / 1.414).Erf() + 1) * 0.5) == ["Map div erf add mul mul"]
+
+
 NEAR_MISSES = {
     "another gate": lambda x: x.HardSigmoid() * x,
     "a gate that is read twice": lambda x: (lambda gate: gate * x - gate)(x.HardSigmoid(alpha=1 / 6)),
@@ -51,11 +56,6 @@ NEAR_MISSES = {
 def test_what_only_resembles_an_activation_stays_a_map(f, runtime, name):
     product, rest = f.ops(runtime, NEAR_MISSES[name](f.input(5, 24) @ f.weight(24, 80)))
     assert (product, rest.split()[0]) == ("MatMul", "Map")
-
-
-def test_another_constant_is_not_gelu(f, runtime):
-    x = f.input(3, 40)
-    assert f.ops(runtime, x * ((x / 1.414).Erf() + 1) * 0.5) == ["Map div erf add mul mul"]
 
 
 def test_layer_norm_spelled_out(f, runtime):

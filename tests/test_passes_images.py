@@ -78,7 +78,8 @@ def test_an_unshuffle_joins_the_window(f, runtime, channels_lead):
 def test_an_image_stays_channels_last_while_its_pixels_are_gathered(f, runtime, move):
     x = image(f, 2, 8, 5, 6).Conv(f.weight(16, 8, 1, 1))
     ops = ops_of(f, runtime, move(x).Conv(f.weight(8, 16, 3, 3)))
-    assert "Gather axis=1" in ops and "Map copy" not in ops
+    assert "Gather axis=1" in ops
+    assert "Map copy" not in ops
 
 
 def test_nearest_upsampling_is_one_copy(f, runtime):

@@ -22,8 +22,8 @@ constexpr int64_t kPlanes = kSide * kSide;
 constexpr int64_t kTaps = 9;
 
 // Measured on Zen 3 and on a Xeon with AVX-512.
-/// With fewer channels the transforms cost more than they save. It is also the widest vector.
-constexpr int64_t kFewestChannels = 16;
+/// With fewer channels the transforms cost more than they save, and their vectors would not be full.
+constexpr int64_t kFewestChannels = kMostLanes;
 constexpr int64_t kMostNarrowFilters = int64_t{256} * 256;
 /// Transforming a filter at run time takes as long as this many multiply-adds with it.
 constexpr int64_t kTransformCost = 512;

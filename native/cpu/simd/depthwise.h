@@ -11,24 +11,24 @@ using PixelTile = RegisterTile<kTilePixels, 1>;
 
 template <int kWidth, int kStride>
 HOTGRAPH_INLINE void slide_tile(const WindowLine& line, int64_t first, const PixelTile::Offsets& offsets,
-                                int64_t channel, int64_t lanes) {
+                                int64_t channel) {
   PixelTile tile;
   tile.clear();
   for (const WindowRow* row = line.rows; row != line.rows + line.row_count; ++row) {
     Vec weights[kWidth];
     HOTGRAPH_UNROLL
-    for (int tap = 0; tap < kWidth; ++tap) weights[tap] = load(row->weights + tap * line.channels + channel, lanes);
+    for (int tap = 0; tap < kWidth; ++tap) weights[tap] = load(row->weights + tap * line.channels + channel);
     const float* const* pixels = row->pixels + first * kStride;
     pin(pixels);
     _Pragma("GCC unroll 32") for (int i = 0; i < (kTilePixels - 1) * kStride + kWidth; ++i) {
-      const Vec x = load(pixels[i] + channel, lanes);
+      const Vec x = load(pixels[i] + channel);
       tile.each([&](Vec& sum, int pixel, int64_t) {
         const int tap = i - pixel * kStride;
         if (tap >= 0 && tap < kWidth) accumulate(sum, x, weights[tap]);
       });
     }
   }
-  tile.finish(line.output, first * line.output.stride + channel, channel, offsets, lanes);
+  tile.finish(line.output, first * line.output.stride + channel, channel, offsets, lesser(line.channels, kLanes));
 }
 
 /// Fetches as much as a tile uses up, after what the tiles before it have fetched.
@@ -45,27 +45,23 @@ HOTGRAPH_INLINE void fetch_ahead(const WindowLine& line, int64_t done) {
   }
 }
 
-template <int kWidth, int kStride, bool kWhole = true>
+template <int kWidth, int kStride>
 [[gnu::flatten]] void slide(const WindowLine& line) {
   for (int64_t first = 0; first < line.pixels; first += kTilePixels) {
     PixelTile::Offsets offsets;
     HOTGRAPH_UNROLL
     for (int i = 0; i < kTilePixels; ++i) offsets[i] = lesser(i, line.pixels - first - 1) * line.output.stride;
-    if constexpr (kWhole) {
-      for_each_whole_vector(line.channels, [&](int64_t i) {
-        fetch_ahead<kStride>(line, first * line.channels + i * kTilePixels);
-        slide_tile<kWidth, kStride>(line, first, offsets, i, kLanes);
-      });
-    } else {
-      slide_tile<kWidth, kStride>(line, first, offsets, 0, line.channels);
-    }
+    for_each_whole_vector(line.channels < kLanes ? kLanes : line.channels, [&](int64_t i) {
+      fetch_ahead<kStride>(line, first * line.channels + i * kTilePixels);
+      slide_tile<kWidth, kStride>(line, first, offsets, i);
+    });
   }
 }
 
-inline Slide depthwise(int64_t width, int64_t stride, int64_t channels) {
-  if (width == 1 && stride == 1) return channels < kLanes ? slide<1, 1, false> : slide<1, 1>;
-  if (channels < kLanes || stride > 2) return nullptr;
+inline Slide depthwise(int64_t width, int64_t stride) {
+  if (stride > 2) return nullptr;
   switch (width) {
+    case 1: return stride == 1 ? slide<1, 1> : nullptr;
     case 3: return stride == 1 ? slide<3, 1> : slide<3, 2>;
     case 5: return stride == 1 ? slide<5, 1> : slide<5, 2>;
     case 7: return stride == 1 ? slide<7, 1> : nullptr;

@@ -60,10 +60,13 @@ struct MatVec {
   float* y;
 };
 
+inline constexpr int64_t kMostLanes = 16;
+
 /// The pixels in a register tile of a depthwise convolution.
 inline constexpr int kTilePixels = 8;
 
 /// One row of a depthwise window: its weights [taps, channels], and the pixels that it passes, enough for whole tiles.
+/// A whole vector is read from each, however few the channels.
 struct WindowRow {
   const float* const* pixels;
   const float* weights;
@@ -124,7 +127,7 @@ struct Routines {
   void (*finish)(const Output& output, const float* sums, int64_t stride, int64_t rows, int64_t columns);
 
   /// Null if there is no loop for such rows. There is always one for a width and a stride of 1.
-  Slide (*depthwise)(int64_t width, int64_t stride, int64_t channels);
+  Slide (*depthwise)(int64_t width, int64_t stride);
   void (*patch_sum)(const Patch<float>& patch, float* y);
   void (*patch_max)(const Patch<float>& patch, float* y);
 
