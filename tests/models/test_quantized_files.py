@@ -46,6 +46,9 @@ def mean_pooled_cosine(session, path):
 def assert_exact_between_ties(session, path):
     """One value that rounds the other way moves all later layers, but most short inputs have none."""
     batches = [padded_pairs(1, length) for length in range(2, 9)]
+    # With the same first tokens, they would all share one tie.
+    for seed, feeds in enumerate(batches):
+        feeds["input_ids"] = np.random.default_rng(seed).integers(1000, 2000, feeds["input_ids"].shape)
     errors = [relative_error(session.run(feeds)["last_hidden_state"], reference(path, feeds)) for feeds in batches]
     assert np.median(errors) < 1e-5
     assert max(errors) < 0.1
