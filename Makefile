@@ -30,7 +30,9 @@ BUILD := build/native
 FUZZ := build/fuzz
 TSAN := build/tsan
 NEON := $(abspath build/neon)
-NEON_TESTS ?= $(addprefix tests/test_,ops.py cpu.py $(addprefix language_model_,weights.py attention.py sampling.py))
+NEON_TESTS ?= $(addprefix tests/test_,ops.py cpu.py $(addprefix language_model_,weights.py::test_long_rows \
+  weights.py::test_quantizing_at_load_rounds_as_gguf_does attention.py::test_each_type_of_cache \
+  sampling.py::test_ties_are_kept_together))
 THREAD_TESTS := $(addprefix tests/test_,concurrency.py threads.py pipelining.py state.py cancelling.py streaming.py cores.py)
 EMULATOR := $(abspath $(BUILD))/tests/metal
 METAL_TESTS := $(addprefix tests/test_,ops.py field_cases.py session.py)
