@@ -64,6 +64,39 @@ struct ThreadLoop {
     return {std::move(geometry), columns, width, 1, std::move(offsets)};
   }
 
+  /// Where an outer axis repeats large inputs, as heads repeat a table of positions, it moves in to just outside a few
+  /// lines of the result. Neighbouring threads then find those inputs in the nearest cache.
+  void repeat_early(const Problem& problem) {
+    constexpr int64_t kLeastRunBytes = 256;
+    int first_inner = threads.shape.size();
+    auto run_bytes = static_cast<int64_t>(size_of(problem.result.dtype)) * lane_offsets[0].size();
+    while (first_inner > 0 && run_bytes < kLeastRunBytes) run_bytes *= threads.shape[--first_inner];
+    if (first_inner < 2) return;
+    const auto repeated_bytes = [&](int axis) {
+      size_t bytes = 0;
+      for (size_t i = 0; i < problem.inputs.size(); ++i) {
+        const Strides& strides = threads.strides[i + 1];
+        if (strides[axis] == 0 && strides[-1] != 0) bytes += size_of(problem.inputs[i].dtype);
+      }
+      return bytes;
+    };
+    int best = first_inner - 1;
+    for (int axis = best - 1; axis >= 0; --axis) {
+      if (repeated_bytes(axis) > repeated_bytes(best)) best = axis;
+    }
+    std::swap(threads.shape[best], threads.shape[first_inner - 1]);
+    for (Strides& strides : threads.strides) std::swap(strides[best], strides[first_inner - 1]);
+  }
+
+  /// Those of which a thread reads one element, with bits as below.
+  int64_t uniform_operands() const {
+    int64_t bits = 0;
+    for (size_t k = 1; k < lane_offsets.size(); ++k) {
+      if (lane_offsets[k] == Dims::filled(lane_offsets[k].size(), 0)) bits |= int64_t{1} << k;
+    }
+    return bits;
+  }
+
   /// Bit 0 stands for the result, and the others for the inputs. None is set unless the result's is.
   int64_t vector_operands(const Problem& problem) const {
     if (!moves_in_vectors(problem.result, lane_offsets[0], threads.strides[0])) return 0;
@@ -89,11 +122,13 @@ MapArguments map_arguments(const Problem& problem) {
   ThreadLoop loop = ThreadLoop::of_neighbours(elements, width);
   const int64_t vectors = loop.vector_operands(problem);
   if (vectors == 0) loop = ThreadLoop::along_last_axis(elements, width, false);
+  loop.repeat_early(problem);
   const MapGeometry& geometry = loop.threads;
 
   MapArguments arguments{std::vector<uint64_t>(geometry.strides.size()), element_count(geometry.shape), vectors != 0};
   const auto put = [&](auto... values) { (arguments.words.push_back(static_cast<uint64_t>(values)), ...); };
-  put(arguments.threads, geometry.shape.size(), loop.columns, loop.thread_step, loop.lane_step, vectors);
+  put(arguments.threads, geometry.shape.size(), loop.columns, loop.thread_step, loop.lane_step, vectors,
+      loop.uniform_operands());
   for (const Dims& offsets : loop.lane_offsets) std::ranges::for_each(offsets, put);
 
   for (const Instruction& instruction : std::get<op::Map>(problem.op).program) {

@@ -1,6 +1,7 @@
 #include "device/map_source.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/text.h"
 #include "device/scalar_source.h"
@@ -16,39 +17,54 @@ constexpr std::string_view kLoop = R"(
 struct Axis { int64 size, multiplier, shift, strides[OPERANDS]; };
 struct Operands { const DEVICE_MEMORY char* data[OPERANDS]; };
 struct Arguments {
-  int64 threads, rank, columns, thread_step, lane_step, vector_operands, lane_offsets[OPERANDS][WIDTH];
+  int64 threads, rank, columns, thread_step, lane_step, vector_operands, uniform_operands, lane_offsets[OPERANDS][WIDTH];
   uint64 literals[LITERALS];
   Axis axes[MAX_RANK];
 };
-struct Place { int64 offsets[OPERANDS]; int lanes; };
+struct Place { Index offsets[OPERANDS]; int lanes; };
 
 FUNCTION Place locate(ARGUMENT_MEMORY Arguments& arguments, int64 number) {
   Place place = {};
-  int64 rest = number, first_column = 0;
+  Index rest = Index(number), first_column = 0;
   NO_UNROLL for (int i = 0; i < int(arguments.rank); ++i) {
     ARGUMENT_MEMORY Axis& axis = arguments.axes[i];
-    const int64 outer = (rest | axis.size) >> 31
-        ? rest / axis.size
-        : int64((high_half(uint32(rest), uint32(axis.multiplier)) + uint32(rest)) >> uint32(axis.shift));
-    const int64 coordinate = rest - outer * axis.size;
-    if (i == 0) first_column = coordinate * arguments.thread_step;
-    UNROLL for (int k = 0; k < OPERANDS; ++k) place.offsets[k] += coordinate * axis.strides[k];
+    const Index outer = sizeof(Index) > 4 && (int64(rest) | axis.size) >> 31 != 0
+        ? rest / Index(axis.size)
+        : Index((high_half(uint32(rest), uint32(axis.multiplier)) + uint32(rest)) >> uint32(axis.shift));
+    const Index coordinate = rest - outer * Index(axis.size);
+    if (i == 0) first_column = coordinate * Index(arguments.thread_step);
+    UNROLL for (int k = 0; k < OPERANDS; ++k) place.offsets[k] += coordinate * Index(axis.strides[k]);
     rest = outer;
   }
-  UNROLL for (int j = 0; j < WIDTH; ++j) place.lanes += first_column + j * arguments.lane_step < arguments.columns;
-  if (number >= arguments.threads) place.lanes = 0;
+  const Index left = number < arguments.threads ? Index(arguments.columns) - first_column : 0;
+  UNROLL for (int j = 0; j < WIDTH; ++j) place.lanes += j * Index(arguments.lane_step) < left;
   return place;
 }
 
-template <class T> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Lanes { T at[WIDTH]; };
+template <class T, int N = WIDTH> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Lanes { T at[N]; };
 
-template <class T, int K>
-FUNCTION Lanes<T> load(ARGUMENT_MEMORY Arguments& arguments, const Operands operands, const Place place) {
+// 16-bit inputs are held in pairs. Parting them where the ways of loading meet would make each load wait for the last.
+typedef Lanes<uint32, WIDTH / 2> Pairs;
+template <class T> FUNCTION Lanes<T> held(const Lanes<T> lanes) { return lanes; }
+FUNCTION Pairs held(const Lanes<uint16> lanes) {
+  Pairs pairs;
+  UNROLL for (int j = 0; j < WIDTH; j += 2) pairs.at[j / 2] = lanes.at[j] | uint32(lanes.at[j + 1]) << 16;
+  return pairs;
+}
+template <class T> FUNCTION T lane(const Lanes<T> lanes, int j) { return lanes.at[j]; }
+FUNCTION uint16 lane(const Pairs pairs, int j) { return uint16(pairs.at[j / 2] >> j % 2 * 16); }
+
+template <class T, int K, class Held = decltype(held(Lanes<T>()))>
+FUNCTION Held load(ARGUMENT_MEMORY Arguments& arguments, const Operands operands, const Place place) {
   const DEVICE_MEMORY T* first = (const DEVICE_MEMORY T*)operands.data[K] + place.offsets[K];
-  if (place.lanes == WIDTH && (arguments.vector_operands >> K & 1)) return *(const DEVICE_MEMORY Lanes<T>*)first;
+  if (place.lanes == WIDTH && (arguments.vector_operands >> K & 1)) return *(const DEVICE_MEMORY Held*)first;
   Lanes<T> lanes = {};
-  UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) lanes.at[j] = first[arguments.lane_offsets[K][j]];
-  return lanes;
+  if (arguments.uniform_operands >> K & 1) {
+    UNROLL for (int j = 0; j < WIDTH; ++j) lanes.at[j] = *first;
+  } else {
+    UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) lanes.at[j] = first[Index(arguments.lane_offsets[K][j])];
+  }
+  return held(lanes);
 }
 
 template <class T>
@@ -57,10 +73,19 @@ FUNCTION void store(ARGUMENT_MEMORY Arguments& arguments, const Operands operand
   if (place.lanes == WIDTH && (arguments.vector_operands & 1)) {
     *(DEVICE_MEMORY Lanes<T>*)first = lanes;
   } else {
-    UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) first[arguments.lane_offsets[0][j]] = lanes.at[j];
+    UNROLL for (int j = 0; j < WIDTH; ++j) if (j < place.lanes) first[Index(arguments.lane_offsets[0][j])] = lanes.at[j];
   }
 }
 )";
+
+/// With room for the threads and lanes past the end.
+bool fits_32_bits(const Operand& operand) {
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  int64_t reach = 0;
+  for (int axis = 0; axis < operand.rank(); ++axis)
+    reach += (operand.shape[axis] - 1) * std::abs(operand.strides[axis]);
+  return std::max(reach, operand.count()) < kLimit;
+}
 
 std::string_view storage_type(DType dtype) {
   if (dtype == DType::Bool) return "uint8";
@@ -96,7 +121,7 @@ void append_run(std::string& out, const Problem& problem, const ScalarProgram& p
     std::string value;
     if (instruction.op == ScalarOp::Input) {
       const size_t input = instruction.operands[0];
-      value = from_storage(problem.inputs[input].dtype, cat("input", input, ".at[j]"));
+      value = from_storage(problem.inputs[input].dtype, cat("lane(input", input, ", j)"));
     } else if (instruction.op == ScalarOp::Literal) {
       value = literal(instruction.type, literals++);
     } else {
@@ -114,9 +139,10 @@ std::string map_source(const Problem& problem, const MapDialect& dialect) {
   const ScalarProgram& program = std::get<op::Map>(problem.op).program;
   // An array cannot be empty, so there is always one spare literal.
   const auto literals = std::ranges::count(program, ScalarOp::Literal, &Instruction::op) + 1;
-  std::string source =
-      cat(dialect.prelude, "#define WIDTH ", map_width(problem), "\n#define OPERANDS ", problem.inputs.size() + 1,
-          "\n#define LITERALS ", literals, "\n#define MAX_RANK ", kMaxRank, scalar_functions(), kLoop);
+  const bool is_small = fits_32_bits(problem.result) && std::ranges::all_of(problem.inputs, fits_32_bits);
+  std::string source = cat(dialect.prelude, "#define WIDTH ", map_width(problem), "\n#define OPERANDS ",
+                           problem.inputs.size() + 1, "\n#define LITERALS ", literals, "\n#define MAX_RANK ", kMaxRank,
+                           scalar_functions(), "typedef ", is_small ? "int" : "int64", " Index;", kLoop);
   append_run(source, problem, program);
   source += dialect.entry;
   return source;
