@@ -3,6 +3,7 @@
 import importlib.metadata
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -224,3 +225,22 @@ def test_attention_with_unusual_heads(runtime, key_size, value_size, precision):
     assert any("attention" in name for name in kernels), kernels
     want = softmax(q.astype(np.float64) @ k.swapaxes(2, 3) / math.sqrt(key_size)) @ v
     assert relative_error(got, want) < BOUNDS[precision]
+
+
+# ---- Pooling
+
+
+@pytest.mark.parametrize("stored", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    ("size", "strides", "pads"),
+    [((3, 3), (2, 2), (1, 1, 1, 1)), ((2, 2), (2, 2), (0, 0, 1, 0)), ((5, 7), (1, 3), (4, 0, 2, 6))],
+)
+def test_max_pool_of_narrow_floats_is_exact(runtime, size, strides, pads, stored):
+    x = (normal(2, 24, 19, 23) - 3).astype(stored)
+    x[0, 3, 4, 5], x[1, 9, 0, 0], x[1, 2] = np.nan, np.inf, -np.inf
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), pads[0::2], pads[1::2]], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, size, (2, 3))
+    model = make_model([node("MaxPool", "x", "y", kernel_shape=size, strides=strides, pads=pads)], {"x": x}, "y")
+    got, kernels = run(model, runtime, {"x": x})
+    np.testing.assert_array_equal(got.astype(np.float64), windows[:, :, :: strides[0], :: strides[1]].max((4, 5)))
+    assert "max pool of pairs" in kernels

@@ -26,6 +26,7 @@ struct Candidate {
 // The first candidate that does not refuse wins.
 constexpr std::array kCandidates = {
     Candidate{holds<op::Map>, select_map},
+    Candidate{holds<op::MatMul>, select_one_row_product},
     Candidate{holds<op::MatMul>, select_product},
     Candidate{holds<op::MatMul>, select_general_matmul},
     Candidate{holds<op::Conv>, select_depthwise_conv},
@@ -36,6 +37,7 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Attention>, select_general_attention},
     Candidate{holds<op::Norm>, select_norm},
     Candidate{holds<op::Softmax>, select_softmax},
+    Candidate{holds<op::Pool>, select_half_max_pool},
     Candidate{holds<op::Pool>, select_pool},
     Candidate{holds<op::RegionPool>, select_region_pool},
     Candidate{holds<op::Reinterpret>, select_reinterpret},
