@@ -9,6 +9,7 @@
 #include "kernels/indexing.cuh"
 #include "kernels/rows.cuh"
 #include "kernels/select.h"
+
 #include "kernels/short_norm.h"
 
 namespace hotgraph::cuda {
@@ -21,6 +22,7 @@ struct NormTask {
   op::Norm norm;
   bool shared_affine;  ///< All rows have the same gain and bias.
   bool constant_affine;
+  float width, share;  ///< The width, and its reciprocal.
   StridedLoop x_rows, gain_rows, bias_rows;
 };
 
@@ -37,15 +39,17 @@ struct Affine {
 
 template <bool kPlain, class Row>
 __device__ __forceinline__ void normalize_row(const NormTask& task, Row& row, Affine<Row::kWidth>& affine) {
-  const float share = __fdividef(1.0F, static_cast<float>(task.tensors.width));
   float mean = 0;
   if (task.norm.centre) {
     row.for_each([&](float x) { mean += x; });
-    mean = across_row<0>(mean, 0.0F, Plus{}) / static_cast<float>(task.tensors.width);
+    const float sum = across_row<0>(mean, 0.0F, Plus{});
+    mean = sum * task.share;
+    // The correction makes the mean of equal numbers exact, at less cost than a division.
+    mean = fmaf(fmaf(-mean, task.width, sum), task.share, mean);
   }
   float squares = 0;
   row.for_each([&](float x) { squares = fmaf(x - mean, x - mean, squares); });
-  const float scale = rsqrtf(fmaf(across_row<1>(squares, 0.0F, Plus{}), share, task.norm.epsilon));
+  const float scale = rsqrtf(fmaf(across_row<1>(squares, 0.0F, Plus{}), task.share, task.norm.epsilon));
 
   const bool shared_affine = kPlain || task.shared_affine;
   const int64_t gain_start = shared_affine ? 0 : task.gain_rows.offset(row.number());
@@ -82,10 +86,13 @@ NormTask norm_task(const Problem& problem) {
   const auto& [x, gain, bias] = rows.strides;
   const Strides zeros = Strides::filled(rows.shape.size(), 0);
   const auto is_constant = [](const Operand& operand) { return !operand.present || operand.constant; };
+  const auto width = static_cast<float>(problem.result.shape[-1]);
   return {.tensors = row_tensors(problem),
           .norm = std::get<op::Norm>(problem.op),
           .shared_affine = gain == zeros && bias == zeros,
           .constant_affine = std::ranges::all_of(problem.inputs.subspan(1), is_constant),
+          .width = width,
+          .share = 1 / width,
           .x_rows = StridedLoop(rows.shape, x),
           .gain_rows = StridedLoop(rows.shape, gain),
           .bias_rows = StridedLoop(rows.shape, bias)};
@@ -106,6 +113,7 @@ Selection select_norm(const Context& context, const Problem& problem) {
       task.tensors.result = arguments.result.as();
       task.gain = optional_input<float>(arguments, 1);
       task.bias = optional_input<float>(arguments, 2);
+
       launch(stream, kernel, shape, task);
     });
   };

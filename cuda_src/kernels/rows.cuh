@@ -23,8 +23,8 @@ struct RowTensors {
 template <int kCall, class Combine>
 __device__ __forceinline__ float across_row(float value, float identity, Combine combine) {
   __shared__ float warp_values[kWarpSize];
-  value = warp_reduce(value, combine, blockDim.x);
-  if (blockDim.x <= kWarpSize) return value;
+  if (blockDim.x <= kWarpSize) return warp_reduce(value, combine, blockDim.x);
+  value = warp_reduce(value, combine);
   const unsigned lane = threadIdx.x % kWarpSize;
   if (lane == 0) warp_values[threadIdx.x / kWarpSize] = value;
   __syncthreads();
