@@ -85,7 +85,7 @@ struct Stages {
   template <int kRows = kTurnKeys>
   static __device__ __forceinline__ void load(const Turns& ring, int turn, uint32_t matrix, const CUtensorMap& map,
                                               int row, int head, int batch) {
-    const Barrier barrier = ring.begin_filling(turn, kRows * kRowBytes);
+    const Barrier barrier = ring.begin_filling(ring.place(turn), kRows * kRowBytes);
 #pragma unroll
     for (int panel = 0; panel < kHeadSize / kPanelColumns; ++panel) {
       BoxCopy{matrix + panel * kRows * kSwizzleBytes, &map, barrier}.box(panel * kPanelColumns, row, head, batch);
@@ -113,7 +113,7 @@ class Queries {
   /// In each turn but the first, calls `before` ahead of starting the products, and `after` once they have started.
   template <class Before, class After>
   __device__ __forceinline__ void attend(Before before, After after) {
-    stages_.query_ring.await_filled(0);
+    stages_.query_ring.await_filled(stages_.query_ring.place(0));
     start_scores(0);
     await_products<0>();
     weigh(0);
@@ -127,7 +127,7 @@ class Queries {
       await_products<1>();
       weigh(turn);
       await_products<0>();
-      stages_.value_ring.release(turn - 1);
+      stages_.value_ring.release(stages_.value_ring.place(turn - 1));
       take_weights();
     }
     start_sums(share_.turns - 1);
@@ -139,7 +139,7 @@ class Queries {
   __device__ __forceinline__ void start_scores(int turn) {
     const uint64_t rows = describe_rows(rows_);
     const uint64_t keys = describe_rows(stages_.keys(turn));
-    stages_.key_ring.await_filled(turn);
+    stages_.key_ring.await_filled(stages_.key_ring.place(turn));
     begin_products();
 #pragma unroll
     for (int byte = 0; byte < 2 * kHeadSize; byte += kProductBytes) {
@@ -163,7 +163,7 @@ class Queries {
   /// Turns the finished scores into unnormalized weights.
   __device__ __forceinline__ void weigh(int turn) {
     pin(scores_);
-    stages_.key_ring.release(turn);
+    stages_.key_ring.release(stages_.key_ring.place(turn));
     if constexpr (kMasked) add_mask(turn * kTurnKeys);
     if ((turn + 1) * kTurnKeys > keys_seen(first_query_)) hide(turn * kTurnKeys);
     float largest[4] = {largest_[0], largest_[0], largest_[1], largest_[1]};
@@ -186,7 +186,7 @@ class Queries {
     }
     pin(scores_);
     // Waiting here also keeps the assembler from moving the wait for the sums ahead of this arithmetic.
-    stages_.value_ring.await_filled(turn);
+    stages_.value_ring.await_filled(stages_.value_ring.place(turn));
   }
 
   /// Needs the sums and the weights that a product was using.

@@ -12,8 +12,6 @@ namespace {
 
 /// The kernel has 32-bit indices.
 constexpr int64_t kMaxResults = int64_t{1} << 30;
-/// A step takes 64 channels whether or not they are there, so fewer than these waste too much of it.
-constexpr int64_t kLeastChannels = 16;
 
 /// b [N, taps, depth] as pack_matmul_weight and pack_conv_weight leave it.
 Operand packed_rows(DType dtype, int64_t n, int64_t taps, int64_t depth) {
@@ -85,6 +83,8 @@ std::optional<HopperGemm> HopperGemm::of(const Problem& problem, const op::Epilo
   arguments.steps_per_tap = FastDivisor(ceil_div(b.shape[2] * static_cast<int64_t>(size_of(b.dtype)), kSwizzleBytes));
   arguments.steps = static_cast<int>(b.shape[1] * arguments.steps_per_tap.value);
   arguments.constant_b = problem.inputs[op::kWeight].constant;
+  const Operand* bias = optional_input(problem, op::kBias);
+  arguments.constant_vectors = gemm.element_ != Element::FP8 && (bias == nullptr || bias->constant);
   arguments.result_rows = rows;
   arguments.result_type = problem.result.dtype;
   arguments.storing = gemm.result_ ? Storing::Boxes : Storing::Singly;
@@ -117,6 +117,20 @@ std::optional<HopperGemm> HopperGemm::of_convolution(const Problem& problem) {
   return gemm;
 }
 
+std::optional<HopperGemm> HopperGemm::of_runs(const Problem& problem, const Operand& runs) {
+  const auto& conv = std::get<op::Conv>(problem.op);
+  const WindowGeometry g = window_geometry(problem, conv.window);
+  std::optional<HopperGemm> gemm =
+      of(problem, conv.epilogue, ResultRows(g, conv.shuffle), g.batch * g.out_pixels(), TensorMap::pixels(runs),
+         packed_rows(runs.dtype, g.out_channels, 1, runs.shape[-1]));
+  if (!gemm) return std::nullopt;
+  constexpr WindowGeometry::Axes kOnes{1, 1, 1};
+  const WindowGeometry points{.out = {1, g.out[1], g.out[2]}, .size = kOnes, .strides = kOnes};
+  gemm->arguments_.image_rank = runs.rank();
+  gemm->arguments_.window = WindowRows(points, runs.shape[-1]);
+  return gemm;
+}
+
 HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& config) const {
   const HopperTile& tile = kHopperTiles.at(config.tile);
   const int blocks_together = config.paired ? 2 : 1;
@@ -124,6 +138,8 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   HopperArguments& a = gemm.arguments_;
   a.row_tiles = round_up(ceil_div(a.m, tile.rows), blocks_together);
   a.column_tiles = ceil_div(a.n, tile.columns);
+  a.band_tiles = FastDivisor(int64_t{kBandHeight} * a.column_tiles);
+  a.last_band_height = FastDivisor((a.row_tiles - 1) % kBandHeight + 1);
   a.stages = FastDivisor(config.stages);
   a.paired = config.paired;
   a.steps_per_block = ceil_div(a.steps, config.splits);
@@ -131,6 +147,7 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   a.b_rows = std::min(tile.columns, a.n);
   a.staging_bytes = config.staging_bytes;
   a.slots = a.staging_bytes / a.slot_bytes;
+
   gemm.a_.set_rows(tile.rows);
   gemm.b_.set_rows(a.b_rows / blocks_together);
 
@@ -141,10 +158,12 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n;
 
   if (plain && (tile.team == Team::Single || tiles <= context.multiprocessors)) a.storing = Storing::Chunks;
+  // Beside another block, a rehearsal measured slower.
+  a.rehearses = a.storing == Storing::Chunks && tiles * config.splits <= context.multiprocessors;
   const int resident = context.multiprocessors / blocks_together * blocks_together;
   gemm.shape_ = {
       dim3(tile.team == Team::Single ? tiles : std::min(tiles, resident), config.splits), tile.threads(),
-      static_cast<size_t>(config.stages * tile.stage_bytes() + 4 * tile.consumers() * a.staging_bytes + kBarrierBytes),
+      static_cast<size_t>(config.stages * tile.stage_bytes() + tile.writing_warps() * a.staging_bytes + kBarrierBytes),
       dim3(blocks_together, config.splits)};
   gemm.shape_ = spread(context, gemm.shape_);
   const std::array elements{"f16", "bf16", "fp8"};
@@ -166,6 +185,7 @@ void HopperGemm::launch(CudaStream& stream, Matrix a, Matrix b, const Arguments&
   arguments.row_scales = a.scales;
   arguments.column_scales = b.scales;
   arguments.bias = optional_input<float>(given, op::kBias);
+
   std::array<void*, 1> parameters{&arguments};
   launch_untyped(stream, reinterpret_cast<const void*>(function_), shape_, parameters.data());
 }

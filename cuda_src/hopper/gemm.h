@@ -10,6 +10,9 @@
 
 namespace hotgraph::cuda {
 
+/// A step takes 64 channels whether or not they are there, so fewer than these waste too much of it.
+inline constexpr int64_t kLeastChannels = 16;
+
 /// The operands' type. FP8 is E4M3, and is uint8 to all but the tensor cores.
 enum class Element : uint8_t { F16, BF16, FP8 };
 
@@ -26,9 +29,11 @@ struct HopperTile {
 
   constexpr int consumers() const { return team == Team::Single ? rows / 64 : 2; }
   constexpr int consumer_rows() const { return team == Team::Alternate ? rows : rows / consumers(); }
+  /// Those that run the epilogue. The smallest tile has one more than its consumers', to rehearse it.
+  constexpr int writing_warps() const { return 4 * consumers() + (consumers() == 1 ? 1 : 0); }
   constexpr int stage_bytes() const { return (rows + columns) * kSwizzleBytes; }
   /// Two warps load. For large tiles they need a whole warpgroup, to hand over its registers.
-  constexpr unsigned threads() const { return team == Team::Single ? 128 * consumers() + 64 : 384; }
+  constexpr unsigned threads() const { return team == Team::Single ? 32 * (writing_warps() + 2) : 384; }
 };
 
 inline constexpr std::array<HopperTile, 7> kHopperTiles{{{128, 256, Team::Joint},
@@ -54,6 +59,8 @@ inline constexpr int kWideSlotBytes = kPieceRows * kPieceColumns * sizeof(float)
 /// Enough for the barriers of every stage and every warp.
 inline constexpr int kBarrierBytes = 384;
 inline constexpr int kMostStages = 16;
+/// Tiles run down a band of this many and then across it, so that those in flight share their operands in L2.
+inline constexpr int kBandHeight = 16;
 
 /// result = epilogue(a b'), for a [m, taps, depth] and b [n, taps, depth].
 struct HopperArguments {
@@ -65,11 +72,12 @@ struct HopperArguments {
   /// 0 where a is a matrix, and otherwise the rank of its map of windows.
   int image_rank;
   WindowRows window;
-  bool constant_b;
+  bool constant_b, constant_vectors;  ///< The vectors are the bias and the scales.
 
   int row_tiles, column_tiles;
+  FastDivisor band_tiles, last_band_height;
   FastDivisor stages;
-  bool paired;
+  bool paired, rehearses;
   int steps_per_block;
   int b_rows;  ///< That arrive in each stage.
   /// Each warp has `staging_bytes` of shared memory, as slots for pieces of the residual and the result.
@@ -114,6 +122,9 @@ class HopperGemm {
   static std::optional<HopperGemm> of_matrices(const Problem& problem, const Operand& a, const Operand& b);
   /// For packed weights.
   static std::optional<HopperGemm> of_convolution(const Problem& problem);
+
+  /// A Conv whose windows each lie in one run of `runs` [images, height, width, run], as its packed weights do.
+  static std::optional<HopperGemm> of_runs(const Problem& problem, const Operand& runs);
 
   std::vector<HopperConfig> configs(const Context& context) const { return hopper_configs(context, arguments_); }
   /// A copy that can be launched.

@@ -22,9 +22,12 @@ struct TileCost {
 // Fitted to what products/tuning.cpp measured on an H100 for 220 shapes of transformers and convolutional networks,
 // and then corrected by the times of whole models.
 constexpr std::array<TileCost, kHopperTiles.size()> kCosts{
-    {{424, 3798}, {343, 2884}, {273, 2244}, {292, 3126}, {373, 2983}, {195, 1800}, {183, 1613}}};
+    {{424, 3798}, {343, 2884}, {273, 2244}, {292, 3126}, {373, 2983}, {195, 2000}, {183, 1613}}};
+/// The smallest tile costs less while L2 is not busy: with up to this many blocks for each multiprocessor.
+constexpr TileCost kUncrowdedCost{110, 900};
+constexpr double kUncrowdedBlocks = 1.5;
 constexpr double kPersistentStart = 1007;
-constexpr double kCostPerSplit = 320;
+constexpr double kCostPerSplit = 470;
 constexpr double kMergingMore = 700;  ///< For a second consumer.
 /// Divided by the stages, this is how much longer a step takes for want of more of them.
 constexpr double kShallowRing = 1.66;
@@ -33,6 +36,8 @@ constexpr double kBesideAnother = 0.73;
 constexpr double kHiddenTail = 0.72;
 /// What blocks that fill their multiprocessors cost the next kernel, as measured in whole models.
 constexpr double kNoEarlyStart = 700;
+/// Clusters of such blocks pay it too once they need this share of the multiprocessors, since they then start late.
+constexpr double kLateShare = 0.6;
 /// The share of the multiprocessors that clusters of four can fill.
 constexpr double kReachOfFours = 120.0 / 132;
 /// Long runs are bound by power, and take this much longer for each KiB that a step of 128 by 128 reads from L2.
@@ -46,34 +51,33 @@ int64_t tile_count(const HopperArguments& a, const HopperTile& tile) {
 }
 
 int stages_within(const HopperTile& tile, int blocks_each, int staging_bytes) {
-  const int room = kSharedBytes / blocks_each - kReservedBytes - kBarrierBytes - 4 * tile.consumers() * staging_bytes;
+  const int room = kSharedBytes / blocks_each - kReservedBytes - kBarrierBytes - tile.writing_warps() * staging_bytes;
   return std::min(room / tile.stage_bytes(), kMostStages);
 }
 
-double epilogue_time(const HopperArguments& a, const HopperConfig& config) {
+double epilogue_factor(const HopperArguments& a, const HopperConfig& config) {
   const int rounds = ceil_div(pieces_of(kHopperTiles.at(config.tile)) * a.slot_bytes, config.staging_bytes);
   const double singly = a.storing == Storing::Singly ? std::min(a.n / 64.0, 1.0) * (a.has_residual ? 2 : 1) : 0;
   const bool transcendental = a.epilogue.activation > op::Activation::Clamp;
-  return kCosts.at(config.tile).epilogue *
-         (1 + (transcendental ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
-          (a.has_residual ? 0.12 * rounds : 0) + singly);
+  return 1 + (transcendental ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
+         (a.has_residual ? 0.12 * rounds : 0) + singly;
 }
 
 double estimated_time(const Context& context, const HopperArguments& a, const HopperConfig& config) {
   const HopperTile& tile = kHopperTiles.at(config.tile);
   const int steps = ceil_div(a.steps, config.splits);
-  const double loop =
-      steps * kCosts.at(config.tile).step * (steps > config.stages ? 1 + kShallowRing / config.stages : 1);
-  const double epilogue = epilogue_time(a, config);
   const double each = static_cast<double>(tile_count(a, tile) * config.splits) /
                       (context.multiprocessors * (config.splits == 4 ? kReachOfFours : 1));
+  const TileCost& cost = tile.consumers() == 1 && each <= kUncrowdedBlocks ? kUncrowdedCost : kCosts.at(config.tile);
+  const double loop = steps * cost.step * (steps > config.stages ? 1 + kShallowRing / config.stages : 1);
+  const double epilogue = cost.epilogue * epilogue_factor(a, config);
   const double waves = std::ceil(each);
   if (tile.team == Team::Single) {
     const double merging =
         config.splits > 1 ? kCostPerSplit * config.splits + kMergingMore * (tile.consumers() - 1) : 0;
-    if (each <= 1) return loop + epilogue + merging;
-    if (config.stages > stages_within(tile, 2, config.staging_bytes))
-      return waves * (loop + epilogue + merging + kNoEarlyStart);
+    const bool fills = config.stages > stages_within(tile, 2, config.staging_bytes);
+    const bool starts_late = fills && (each > 1 || (config.splits > 1 && each > kLateShare));
+    if (each <= 1 || fills) return waves * (loop + epilogue + merging + (starts_late ? kNoEarlyStart : 0));
     const double further = std::max(std::lerp(waves, each, kHiddenTail) - 1, 0.0);
     return kNoEarlyStart + loop + epilogue + merging + further * (kBesideAnother * (loop + epilogue) + merging);
   }

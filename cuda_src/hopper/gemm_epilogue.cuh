@@ -126,8 +126,9 @@ class PieceWriter {
     __syncwarp();
   }
 
-  /// Follows begin_round(). The loop is not unrolled, so that there is one copy of the epilogue's code.
-  __device__ __forceinline__ void write(const Sums& sums) {
+  /// Without begin_round(), a residual is whatever the slot holds. The loop is not unrolled, so that there is one copy
+  /// of the epilogue's code.
+  __device__ __forceinline__ void write(const Sums& sums, bool began_round = true) {
 #pragma unroll 1
     for (int piece = 0, nth = 0; piece < kPieces; ++piece, ++nth) {
       if (nth == a_.slots) {
@@ -141,7 +142,7 @@ class PieceWriter {
         if (i == piece) add_bias(&sums[i / kAcross][i % kAcross * kPieceColumns / 2], values);
       }
       if (piece + 1 < kPieces) fetch_vectors(piece + 1);
-      if (a_.has_residual) await_residual(piece, nth);
+      if (a_.has_residual && began_round) await_residual(piece, nth);
       const DType held = singly() ? DType::F32 : a_.residual_type;
       if (a_.has_residual && !a_.epilogue.residual_last) slot(nth).add_to(values, held);
       activate(values, a_.epilogue);

@@ -6,7 +6,8 @@
 //
 // For large problems one block stays on each multiprocessor and takes tile after tile. The tensor cores bound the wide
 // tiles, and L2 the narrow ones. Small problems are bound by latency, so a block takes one small tile, or a part of its
-// steps; the parts meet in the cluster's shared memory in a fixed order.
+// steps; the parts meet in the cluster's shared memory in a fixed order. Each instruction that one warp runs after the
+// wait then counts, so coordinates are worked out before it.
 
 #include "hopper/gemm_epilogue.cuh"
 #include "kernels/dependent_launch.cuh"
@@ -29,12 +30,14 @@ class GemmBlock {
  public:
   static constexpr bool kSingle = kTile.team == Team::Single;
   static constexpr int kWarps = 4 * kTile.consumers();
+  static constexpr int kWritingWarps = kTile.writing_warps();
+  static constexpr int kBlocksEach = kSingle ? 4 - kTile.consumers() : 1;
   static constexpr unsigned kThreads = kTile.threads();
 
   __device__ __forceinline__ GemmBlock(const HopperArguments& a, std::byte* shared)
       : a_(a),
         shared_(shared),
-        ring_(shared_address(staging(kWarps)) + 8 * kWarps, a.stages),
+        ring_(barriers() + 8 * kWarps, a.stages),
         first_step_(kSingle ? blockIdx.y * a.steps_per_block : 0),
         steps_(min(a.steps_per_block, a.steps - first_step_)) {}
 
@@ -55,32 +58,37 @@ class GemmBlock {
   }
 
   __device__ __forceinline__ void load_a() const {
-    wait_for_inputs();
-    uint32_t turn = 0;
+    RingPlace at;
     for (int tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       // The tile that only completes a pair repeats a real one.
       uint32_t image = min(corner(tile).x, (a_.m - 1) / kRows * kRows);
       const int row = image;
+      const auto fill = [&](auto copy_step, int depth, int end) {
+#pragma unroll 1
+        for (; depth < end; depth += kStepElements, at = ring_.after(at)) {
+          const BoxCopy copy{stage(at), &a_.a, ring_.begin_filling(at, kRows * kSwizzleBytes)};
+          wait_for_inputs();
+          copy_step(copy, depth);
+        }
+      };
+      if (a_.image_rank == 0) {
+        fill([&](const BoxCopy& copy, int depth) { copy.box(depth, 0, row); }, first_step_ * kStepElements,
+             (first_step_ + steps_) * kStepElements);
+        continue;
+      }
       int origin[3];
 #pragma unroll
       for (int axis = 2; axis >= 0; --axis) {
         origin[axis] =
             static_cast<int>(peel(image, a_.window.out[axis])) * a_.window.strides[axis] - a_.window.pad[axis];
       }
-      for_each_tap(0, [&](uint32_t tap, int depth, int end) {
+      for_each_tap(0, [&](uint32_t tap, int first, int end) {
         uint16_t offsets[3];
 #pragma unroll
         for (int axis = 2; axis >= 0; --axis)
           offsets[axis] = peel(tap, a_.window.size[axis]) * a_.window.dilations[axis];
-#pragma unroll 1
-        for (; depth < end; depth += kStepElements, ++turn) {
-          const BoxCopy copy{stage(turn), &a_.a, ring_.begin_filling(turn, kRows * kSwizzleBytes)};
-          if (a_.image_rank == 0) {
-            copy.box(depth, 0, row);
-          } else {
-            copy.windows(a_.image_rank == 5, depth, origin, image, offsets);
-          }
-        }
+        fill([&](const BoxCopy& copy, int depth) { copy.windows(a_.image_rank == 5, depth, origin, image, offsets); },
+             first, end);
       });
     }
   }
@@ -88,16 +96,16 @@ class GemmBlock {
   __device__ __forceinline__ void load_b() const {
     if (!a_.constant_b) wait_for_inputs();
     const int own = paired() ? blockIdx.x % 2 * (kColumns / 2) : 0;
-    uint32_t turn = 0;
+    RingPlace at;
     for (int tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       const int2 first = corner(tile);
       const int column = first.y + own;
       for_each_tap(0, [&](int tap, int depth, int end) {
 #pragma unroll 1
-        for (; depth < end; depth += kStepElements, ++turn) {
-          if (kSingle && turn == a_.stages.value && first.x == 0 && a_.constant_b) prefetch_b(column);
-          const BoxCopy copy{stage(turn) + (kRows + own) * kSwizzleBytes, &a_.b,
-                             ring_.begin_filling(turn, a_.b_rows * kSwizzleBytes)};
+        for (; depth < end; depth += kStepElements, at = ring_.after(at)) {
+          if (kSingle && at.lap == 1 && at.stage == 0 && first.x == 0 && a_.constant_b) prefetch_b(column);
+          const BoxCopy copy{stage(at) + (kRows + own) * kSwizzleBytes, &a_.b,
+                             ring_.begin_filling(at, a_.b_rows * kSwizzleBytes)};
           if (paired()) {
             copy.box_for_pair(depth, tap, column);
           } else {
@@ -107,70 +115,83 @@ class GemmBlock {
       });
     }
     // This block's barriers must outlast the other's arrivals at them.
-    for (uint32_t i = 0; paired() && i < a_.stages.value; ++i) ring_.await_free(turn + i);
+    for (uint32_t i = 0; paired() && i < a_.stages.value; ++i, at = ring_.after(at)) ring_.await_free(at);
   }
 
-  __device__ __forceinline__ void consume(int warp) const {
+  __device__ __forceinline__ void take_tiles(int warp) const {
     const int consumer = warp / 4;
     const int own_row = kAlternate ? 0 : consumer * (kRows / 2);
-    const bool writes = !kSingle || (warp & (gridDim.y - 1)) == blockIdx.y;
-    // A joint tile has just left its slots to TMA, which should not be waited for so soon.
-    const int round_step = a_.has_residual ? steps_ / 2 : steps_ - 1;
     Writer writer(a_, staging(warp), arrival(warp));
     wait_for_inputs();
-
     for (int nth = kAlternate ? consumer : 0;; nth += kAlternate ? 2 : 1) {
       const int tile = blockIdx.x + nth * gridDim.x;
       if (tile >= tiles()) break;
       const int2 first = corner(tile);
       writer.begin_tile(first.x + own_row + warp % 4 * kPieceRows, first.y);
-      if (!kJoint && writes) writer.begin_round();
+      if (kAlternate) writer.begin_round();
 
       typename Writer::Sums sums;
-      const uint32_t turn = static_cast<uint32_t>(nth) * steps_;
       if (kAlternate && nth > 0) await_turn(consumer);
-#pragma unroll 1
-      for (int step = 0; step < steps_; ++step) {
-        start_step(sums, turn + step, own_row, step);
-        await_products<1>();
-        if (step > 0) ring_.release(turn + step - 1, paired());
-        if (kJoint && step == round_step) writer.begin_round();
-      }
+      const RingPlace last = start_steps(sums, writer, ring_.place(static_cast<uint32_t>(nth) * steps_), own_row);
       if (kAlternate && tile + gridDim.x < tiles()) pass_turn(consumer);
-      await_products<0>();
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) pin(sums[i]);
-      ring_.release(turn + steps_ - 1, paired());
-
-      if constexpr (kSingle) {
-        if (!writes) return send(sums[0], warp);
-        receive(sums[0], warp);
-      }
+      await_sums(sums);
+      ring_.release(last, paired());
       writer.write(sums);
-      if constexpr (kSingle) break;
     }
     if (lane_index() == 0) await_stores();
+  }
+
+  /// The warp after the consumers rehearses: it runs the epilogue for rows that do not exist, which brings that code
+  /// into the instruction cache before they need it.
+  __device__ __forceinline__ void take_only_tile(int warp) const {
+    const bool rehearses = kWritingWarps > kWarps && warp == kWarps;
+    if (rehearses && !a_.rehearses) return;
+    const bool writes = (warp & (gridDim.y - 1)) == blockIdx.y;
+    const int2 first = corner(blockIdx.x);
+    Writer writer(a_, staging(warp), arrival(warp));
+    if (!a_.constant_vectors) wait_for_inputs();
+    writer.begin_tile(rehearses ? a_.m : first.x + warp * kPieceRows, first.y);
+    typename Writer::Sums sums = {};
+    if (!rehearses) {
+      if (writes && a_.has_residual) {
+        wait_for_inputs();
+        writer.begin_round();
+      }
+      const int own_row = warp / 4 * kProductRows;
+      if (steps_ > a_.stages.value) {
+        start_steps(sums, writer, {}, own_row);
+      } else {
+#pragma unroll 1
+        for (int step = 0; step < steps_; ++step) start_step(sums, {static_cast<uint32_t>(step)}, own_row, step);
+      }
+      await_sums(sums);
+      if (!writes) return send(sums[0], warp);
+      if (gridDim.y > 1) receive(sums[0], warp);
+    }
+    writer.write(sums, !rehearses);
+    if (a_.storing == Storing::Boxes && lane_index() == 0) await_stores();
   }
 
  private:
   __device__ __forceinline__ bool paired() const { return !kSingle && a_.paired; }
   __device__ __forceinline__ int tiles() const { return a_.row_tiles * a_.column_tiles; }
-  __device__ __forceinline__ uint32_t stage(uint32_t turn) const {
-    return shared_address(shared_) + ring_.stage(turn) * kStageBytes;
+  __device__ __forceinline__ uint32_t stage(RingPlace at) const {
+    return shared_address(shared_) + at.stage * kStageBytes;
   }
   __device__ __forceinline__ std::byte* staging(int warp) const {
     return shared_ + a_.stages.value * kStageBytes + warp * a_.staging_bytes;
   }
+  __device__ __forceinline__ uint32_t barriers() const { return shared_address(staging(kWritingWarps)); }
   /// Counts what arrives in a warp's staging memory.
-  __device__ __forceinline__ Barrier arrival(int warp) const { return {shared_address(staging(kWarps)) + 8 * warp}; }
+  __device__ __forceinline__ Barrier arrival(int warp) const { return {barriers() + 8 * warp}; }
 
-  /// Tiles run down a band of rows and then across it, so that those in flight share their operands in L2.
-  __device__ __forceinline__ int2 corner(int tile) const {
-    constexpr int kBand = 16;
-    const int first = tile / (kBand * a_.column_tiles) * kBand;
-    const int height = min(kBand, a_.row_tiles - first);
-    const int within = tile - first * a_.column_tiles;
-    return {(first + within % height) * kRows, within / height * kColumns};
+  __device__ __forceinline__ int2 corner(uint32_t tile) const {
+    const uint32_t within = peel(tile, a_.band_tiles);
+    const int first = tile * kBandHeight;
+    const bool whole = first + kBandHeight <= a_.row_tiles;
+    const int column = whole ? within / kBandHeight : divide(within, a_.last_band_height);
+    const int row = first + within - column * (whole ? kBandHeight : a_.last_band_height.value);
+    return {row * kRows, column * kColumns};
   }
 
   /// visit(tap, first depth, end depth) for this block's steps, but for the first `skipped`.
@@ -194,20 +215,43 @@ class GemmBlock {
     });
   }
 
-  __device__ __forceinline__ void start_step(typename Writer::Sums& sums, uint32_t turn, int own_row, int step) const {
-    const uint64_t rows = describe_rows(stage(turn) + own_row * kSwizzleBytes);
-    const uint64_t columns = describe_rows(stage(turn) + kRows * kSwizzleBytes);
-    ring_.await_filled(turn);
+  __device__ __forceinline__ void start_step(typename Writer::Sums& sums, RingPlace at, int own_row, int step) const {
+    const uint64_t first = describe_rows(shared_address(shared_));
+    const uint64_t rows = advanced(first, at.stage * kStageBytes + own_row * kSwizzleBytes);
+    const uint64_t columns = advanced(first, at.stage * kStageBytes + kRows * kSwizzleBytes);
+    ring_.await_filled(at);
     begin_products();
 #pragma unroll
     for (int byte = 0; byte < kSwizzleBytes; byte += kProductBytes) {
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
         multiply<kElement>(sums[i], advanced(rows, i * kProductRows * kSwizzleBytes + byte), advanced(columns, byte),
-                           step + byte);
+                           byte > 0 ? 1 : step);
       }
     }
     commit_products();
+  }
+
+  /// Gives the last one's place, which is still to be released.
+  __device__ __forceinline__ RingPlace start_steps(typename Writer::Sums& sums, const Writer& writer, RingPlace at,
+                                                   int own_row) const {
+    // A joint tile has just left its slots to TMA, which should not be waited for so soon.
+    const int round_step = a_.has_residual ? steps_ / 2 : steps_ - 1;
+    RingPlace before;
+#pragma unroll 1
+    for (int step = 0; step < steps_; ++step, before = at, at = ring_.after(at)) {
+      start_step(sums, at, own_row, step);
+      await_products<1>();
+      if (step > 0) ring_.release(before, paired());
+      if (kJoint && step == round_step) writer.begin_round();
+    }
+    return before;
+  }
+
+  static __device__ __forceinline__ void await_sums(typename Writer::Sums& sums) {
+    await_products<0>();
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) pin(sums[i]);
   }
 
   // Where blocks share a tile, warp w's rows are finished by block w % splits. There, the sums of block b go to the
@@ -216,16 +260,10 @@ class GemmBlock {
   __device__ __forceinline__ void send(const float (&sums)[kColumns / 2], int warp) const {
     const uint32_t finisher = warp & (gridDim.y - 1);
     const int box = warp - finisher + blockIdx.y;
-    const uint32_t place = in_block(shared_address(staging(box)) + lane_index() * sizeof(float4), finisher);
-    const uint32_t barrier = in_block(arrival(box).address, finisher);
+    const uint32_t place = shared_address(staging(box)) + lane_index() * sizeof(float4);
 #pragma unroll
-    for (int i = 0; i < kColumns / 2; i += 4) {
-      asm volatile(
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-              place + i * 32 * 4),
-          "r"(barrier), "f"(sums[i]), "f"(sums[i + 1]), "f"(sums[i + 2]), "f"(sums[i + 3])
-          : "memory");
-    }
+    for (int i = 0; i < kColumns / 2; i += 4)
+      arrival(box).send(finisher, place + i * 32 * 4, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
   }
 
   __device__ __forceinline__ void receive(float (&sums)[kColumns / 2], int warp) const {
@@ -252,20 +290,23 @@ class GemmBlock {
 };
 
 template <class Block>
-__global__ void __launch_bounds__(Block::kThreads, Block::kSingle ? 2 : 1)
+__global__ void __launch_bounds__(Block::kThreads, Block::kBlocksEach)
     hopper_gemm(const __grid_constant__ HopperArguments a) {
   extern __shared__ __align__(1024) std::byte swizzled[];
   launch_dependents();
   const Block block(a, swizzled);
   const int warp = warp_index();
   block.initialise(warp);
-  if (warp >= Block::kWarps) {
+  // No role rejoins another, which lets the compiler keep each one's addresses in uniform registers.
+  if (warp >= Block::kWritingWarps) {
     if constexpr (!Block::kSingle) give_up_registers();
-    if (warp == Block::kWarps && lane_index() == 0) block.load_a();
-    if (warp == Block::kWarps + 1 && lane_index() == 0) block.load_b();
+    if (warp == Block::kWritingWarps && elected()) block.load_a();
+    if (warp == Block::kWritingWarps + 1 && elected()) block.load_b();
+  } else if constexpr (Block::kSingle) {
+    block.take_only_tile(warp);
   } else {
-    if constexpr (!Block::kSingle) take_registers();
-    block.consume(warp);
+    take_registers();
+    block.take_tiles(warp);
   }
 }
 

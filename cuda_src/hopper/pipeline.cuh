@@ -18,6 +18,13 @@ inline constexpr int kWarpgroupThreads = 128;
 __device__ __forceinline__ int warp_index() { return __shfl_sync(0xffffffffU, static_cast<int>(threadIdx.x) / 32, 0); }
 __device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
 
+/// True in one lane. The whole warp must call it.
+__device__ __forceinline__ bool elected() {
+  uint32_t chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen != 0;
+}
+
 __device__ __forceinline__ void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
 __device__ __forceinline__ void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
 
@@ -33,6 +40,13 @@ __device__ __forceinline__ void pass_turn(int consumer) {
 __device__ __forceinline__ uint32_t in_block(uint32_t address, uint32_t rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
+}
+
+/// For bytes that are read once. L2 drops them first, so code and activations outlast a stream of weights.
+__device__ __forceinline__ uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 
 /// Eight bytes of shared memory. A phase ends when all have arrived, and the bytes that they expect have too.
@@ -53,6 +67,22 @@ struct Barrier {
   __device__ __forceinline__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
+  /// Starts a copy to this block's shared memory, under an L2 policy. All three must be multiples of 16.
+  __device__ __forceinline__ void copy(uint32_t destination, const void* source, int bytes, uint64_t policy) const {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+            "r"(destination),
+        "l"(source), "r"(bytes), "r"(address), "l"(policy)
+        : "memory");
+  }
+  /// Stores into the cluster's block number `rank`, whose barrier at this place counts the bytes.
+  __device__ __forceinline__ void send(uint32_t rank, uint32_t destination, const float (&four)[4]) const {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+            in_block(destination, rank)),
+        "r"(in_block(address, rank)), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+        : "memory");
+  }
   /// Phases count from 0, and only the current one and the one before can be told apart.
   __device__ __forceinline__ void await(uint32_t phase) const {
     asm volatile(
@@ -71,8 +101,12 @@ __device__ __forceinline__ uint32_t divide(uint32_t n, Fixed<kValue>) {
   return n / kValue;
 }
 
-/// Two barriers for each stage: one that its bytes have arrived, and one that its readers are done. Stages are named by
-/// their turn, which counts up without end. Their Count is Fixed, or a FastDivisor.
+struct RingPlace {
+  uint32_t stage = 0, lap = 0;
+};
+
+/// Two barriers for each stage: one that its bytes have arrived, and one that its readers are done. Turns count up
+/// without end. The stages' Count is Fixed, or a FastDivisor.
 template <class Count>
 class Ring {
  public:
@@ -88,31 +122,38 @@ class Ring {
     }
   }
 
-  __device__ __forceinline__ uint32_t stage(uint32_t turn) const { return turn - lap(turn) * stages_.value; }
-
-  /// Waits until the stage is free, and gives the barrier for the copies that fill it.
-  __device__ __forceinline__ Barrier begin_filling(uint32_t turn, int bytes) const {
-    await_free(turn);
-    filled(turn).arrive_expecting(bytes);
-    return filled(turn);
+  __device__ __forceinline__ RingPlace place(uint32_t turn) const {
+    const uint32_t lap = divide(turn, stages_);
+    return {turn - lap * stages_.value, lap};
+  }
+  /// A lone warp takes several times as long to divide.
+  __device__ __forceinline__ RingPlace after(RingPlace at) const {
+    const bool wraps = at.stage + 1 == stages_.value;
+    return {wraps ? 0 : at.stage + 1, at.lap + wraps};
   }
 
-  __device__ __forceinline__ void await_free(uint32_t turn) const { emptied(turn).await(lap(turn) + 1); }
-  __device__ __forceinline__ void await_filled(uint32_t turn) const { filled(turn).await(lap(turn)); }
+  /// Waits until the stage is free, and gives the barrier for the copies that fill it.
+  __device__ __forceinline__ Barrier begin_filling(RingPlace at, int bytes) const {
+    await_free(at);
+    filled(at).arrive_expecting(bytes);
+    return filled(at);
+  }
+
+  __device__ __forceinline__ void await_free(RingPlace at) const { emptied(at).await(at.lap + 1); }
+  __device__ __forceinline__ void await_filled(RingPlace at) const { filled(at).await(at.lap); }
 
   /// By every lane of each reading warp. Where both blocks of a pair fill the stage, both are told.
-  __device__ __forceinline__ void release(uint32_t turn, bool paired = false) const {
+  __device__ __forceinline__ void release(RingPlace at, bool paired = false) const {
     if (paired) {
-      if (lane_index() < 2) emptied(turn).arrive_in_block(lane_index());
+      if (lane_index() < 2) emptied(at).arrive_in_block(lane_index());
     } else if (lane_index() == 0) {
-      emptied(turn).arrive();
+      emptied(at).arrive();
     }
   }
 
  private:
-  __device__ __forceinline__ uint32_t lap(uint32_t turn) const { return divide(turn, stages_); }
-  __device__ __forceinline__ Barrier filled(uint32_t turn) const { return {barriers_ + kBytesPerStage * stage(turn)}; }
-  __device__ __forceinline__ Barrier emptied(uint32_t turn) const { return {filled(turn).address + 8}; }
+  __device__ __forceinline__ Barrier filled(RingPlace at) const { return {barriers_ + kBytesPerStage * at.stage}; }
+  __device__ __forceinline__ Barrier emptied(RingPlace at) const { return {filled(at).address + 8}; }
 
   uint32_t barriers_;
   Count stages_;

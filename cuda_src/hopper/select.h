@@ -10,6 +10,7 @@ namespace hotgraph::cuda {
 
 void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& offers);
 void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers);
+void offer_few_channel_convolution(const Context& context, const Problem& problem, Offers& offers);
 Selection select_hopper_attention(const Context& context, const Problem& problem);
 
 }  // namespace hotgraph::cuda

@@ -41,15 +41,20 @@ std::optional<TensorMap> TensorMap::boxes(const Operand& tensor, int row_axis, i
   return map;
 }
 
+std::optional<TensorMap> TensorMap::pixels(const Operand& image) {
+  std::optional<TensorMap> map = over(image);
+  if (map) map->windowed_ = true;
+  return map;
+}
+
 std::optional<TensorMap> TensorMap::windows(const Operand& image, const WindowGeometry& g) {
   const bool deep = image.rank() == 5;
-  Operand pixels = image;
-  pixels.shape =
+  Operand dense = image;
+  dense.shape =
       deep ? Shape{g.batch, g.in[0], g.in[1], g.in[2], g.in_channels} : Shape{g.batch, g.in[1], g.in[2], g.in_channels};
-  pixels.strides = row_major(pixels.shape);
-  std::optional<TensorMap> map = over(pixels);
+  dense.strides = row_major(dense.shape);
+  std::optional<TensorMap> map = pixels(dense);
   if (!map) return std::nullopt;
-  map->windowed_ = true;
 
   // The corners say how far the first and the last window's origins lie from the image's first and last pixels.
   const int64_t limit = deep ? 16 : 128;

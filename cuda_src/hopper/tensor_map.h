@@ -22,6 +22,9 @@ class TensorMap {
   /// channels-last image. It has five axes for a window with a depth, and otherwise four.
   static std::optional<TensorMap> windows(const Operand& image, const WindowGeometry& geometry);
 
+  /// Consecutive pixels of an image [N, H, W, C] with any strides, by kSwizzleBytes of the channels.
+  static std::optional<TensorMap> pixels(const Operand& image);
+
   void set_rows(int rows) { box_.at(row_axis_) = rows; }
 
   int rank() const { return static_cast<int>(rank_); }

@@ -40,7 +40,9 @@ __device__ __forceinline__ uint64_t describe_rows(uint32_t address, uint32_t pan
   constexpr uint64_t kEightRows = uint64_t{8 * kSwizzleBytes / 16} << 32;
   return kSwizzled | kEightRows | (panel_bytes / 16) << 16 | (address & 0x3FFFF) / 16;
 }
-__device__ __forceinline__ uint64_t advanced(uint64_t description, int bytes) { return description + bytes / 16; }
+__device__ __forceinline__ uint64_t advanced(uint64_t description, uint32_t bytes) {
+  return (description & ~uint64_t{UINT32_MAX}) | (static_cast<uint32_t>(description) + bytes / 16);
+}
 
 __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -21,6 +21,7 @@ Offers offers_for(const Context& context, const Problem& problem) {
   if (!offers.empty()) return offers;
   offer_tiled_product(context, problem, offers);
   offer_hopper_product(context, problem, offers);
+  offer_few_channel_convolution(context, problem, offers);
   offer_cublaslt_matmul(context, problem, offers);
   return offers;
 }

@@ -104,6 +104,7 @@ class Gemm {
           arguments.bias = optional_input<float>(given, op::kBias);
           arguments.residual = optional_input(given, op::kResidual);
           arguments.result = given.result.as();
+
           launch(stream, function, shape, arguments);
         });
     selection.kernel->scratch_bytes = scratch_bytes_;
@@ -138,15 +139,6 @@ std::optional<GemmOperand> in_place(const Operand& operand, int64_t k, int64_t i
   const GemmOperand strides{nullptr, row * size, batch[0] * size, batch[1] * size};
   const bool chunked = (k * size | strides.row | strides.outer | strides.inner) % kChunkBytes == 0;
   return inner == 1 && chunked && operand.alignment >= kChunkBytes ? std::optional(strides) : std::nullopt;
-}
-
-/// Whether every offset that the window makes, in the padding too, fits the kernel's 32 bits.
-bool fits_offsets(const WindowGeometry& g) {
-  double reach = static_cast<double>(g.batch * g.in_channels);
-  for (size_t axis = 0; axis < 3; ++axis) {
-    reach *= static_cast<double>(g.in.at(axis) + g.pad_before.at(axis) + g.pad_after.at(axis));
-  }
-  return reach < 2.0 * kMaxCount;
 }
 
 std::optional<Gemm> of_matmul(const Problem& problem) {
@@ -235,12 +227,20 @@ WindowRows::WindowRows(const WindowGeometry& geometry, int64_t group_channels)
   }
 }
 
+bool fits_offsets(const WindowGeometry& geometry) {
+  const WindowGeometry& g = geometry;
+  double reach = static_cast<double>(g.batch * g.in_channels);
+  for (size_t axis = 0; axis < 3; ++axis) {
+    reach *= static_cast<double>(g.in.at(axis) + g.pad_before.at(axis) + g.pad_after.at(axis));
+  }
+  return reach < 2.0 * kMaxCount;
+}
+
 void offer_tiled_product(const Context& context, const Problem& problem, Offers& offers) {
   std::optional<Gemm> stated = holds<op::Conv>(problem.op) ? of_convolution(problem) : of_matmul(problem);
   if (!stated) return;
   const auto gemm = std::make_shared<const Gemm>(std::move(*stated));
-  // A launch of its own, which writes about a terabyte a second.
-  const double staging = gemm->staged_bytes() > 0 ? 2000 + static_cast<double>(gemm->staged_bytes()) / 1000 : 0;
+  const double staging = gemm->staged_bytes() > 0 ? staging_nanoseconds(gemm->staged_bytes()) : 0;
   for (const GemmConfig& config : gemm->configs(context)) {
     offers.push_back({staging + config.nanoseconds, [&context, gemm, config] { return gemm->make(context, config); }});
   }

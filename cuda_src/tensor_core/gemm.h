@@ -76,6 +76,9 @@ inline bool is_pointwise(const WindowGeometry& g) {
   return g.taps() == 1 && g.in == g.out && g.strides == WindowGeometry::Axes{1, 1, 1};
 }
 
+/// Whether every offset that the window makes, in the padding too, fits the 32 bits of WindowRows.
+bool fits_offsets(const WindowGeometry& geometry);
+
 /// How the work is spread over the GPU.
 struct GemmConfig {
   size_t tile = 0;  ///< In kTiles.
