@@ -27,8 +27,9 @@ struct CachedOperands {
         rotated_pairs(static_cast<int>(problem.inputs[Op::kFrequencies].count())),
         cache_type(problem.inputs[Op::kCache].dtype),
         attributes(std::get<Op>(problem.op)),
-        window(attributes.window > 0 && attributes.window < capacity ? static_cast<int>(attributes.window) : capacity) {
-  }
+        window(attributes.window > 0 && attributes.window < capacity ? static_cast<int>(attributes.window) : capacity),
+        constant_rotation(std::ranges::all_of(problem.inputs.subspan(Op::kFrequencies),
+                                              [](const Operand& x) { return !x.present || x.constant; })) {}
 
   /// Why no kernel takes this problem, or null.
   static const char* obstacle(const Problem& problem) {
@@ -74,7 +75,8 @@ struct CachedOperands {
   int tokens, heads, head_size, groups, heads_per_group, capacity, rotated_pairs;
   DType cache_type;
   Op attributes;
-  int window;  ///< The capacity if the op has none.
+  int window;              ///< The capacity if the op has none.
+  bool constant_rotation;  ///< The frequencies and the gains are constants.
 };
 
 /// Normalizes and rotates the heads of one token, a warp to a head. Lane l holds pairs l, l + 32 and so on, so a

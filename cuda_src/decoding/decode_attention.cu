@@ -6,14 +6,17 @@
 // none. The rest merge their sums in a fixed order: in the shared memory of a cluster, or in a second launch where
 // clusters would leave most of the GPU idle.
 //
-// Memory bounds a long context. A short one is bound by two dependent reads: the position, then the cache.
+// Memory bounds a long context, and latency a short one. So the cache is read, and the rotation worked out, before the
+// wait and for the position as it then is. A thread that finds another position afterwards does both again.
 
 #include <bit>
 
 #include "base/text.h"
 #include "decoding/cached_attention.cuh"
 #include "decoding/select.h"
+#include "hopper/pipeline.cuh"
 #include "host/check.h"
+
 #include "kernels/dependent_launch.cuh"
 #include "tensor_core/flash_pieces.cuh"
 
@@ -23,22 +26,21 @@ namespace {
 template <int kHeadSize>
 using DecodeTile = FlashTile<kHeadSize, 1, 4, 16>;
 
-/// The shared memory that a block spends on tiles in flight.
-constexpr int kStagingBytes = 80 << 10;
-constexpr int kMaxStages = 4;
+/// With more tiles in flight, the product after this often finds no room to start early.
+constexpr int kStages = 2;
 constexpr int kBlocksPerMultiprocessor = 1;
 constexpr int kMaxClusterSplits = 16;
 /// A second launch costs about as long as one block takes to read this much.
 constexpr int64_t kSecondLaunchBytes = 128 << 10;
-/// So many of the first keys are brought to L2 while the kernel ahead still runs.
-constexpr int kPrefetchedKeys = 256;
 
-/// Shared memory starts with a row for each of the new token's heads, and the stages follow.
+/// Shared memory has a row for each of the new token's heads, then the stages, then an Inbox.
 enum NewRow : int { kKeyRow, kValueRow, kFirstQueryRow, kNewRows = kFirstQueryRow + 16 };
 
 struct Splits {
   int count;
   int stages;
+  int inbox_at;
+
   float* partials;  ///< [heads, count, merge pitch] for a second launch, or null in a cluster.
 };
 
@@ -58,40 +60,25 @@ __device__ __forceinline__ int busy_splits(const CachedOperands& a, const Splits
   return min(splits.count, (place - a.oldest_key(place)) / Tile::kKeys + 1);
 }
 
-__device__ __forceinline__ void prefetch_range(const void* start, int bytes) {
-  constexpr int kStep = 64;
-  if (start == nullptr) return;
-#pragma unroll 1
-  for (int offset = threadIdx.x * kStep; offset < bytes; offset += blockDim.x * kStep)
-    prefetch_to_l2(static_cast<const std::byte*>(start) + offset);
-}
-
-/// A prefetch gives no value, and L2 is coherent, so this may come before the wait for inputs.
-template <class Tile>
-__device__ __forceinline__ void prefetch(const CachedOperands& a, const Share& share) {
-  const int first_key = share.split * Tile::kKeys;
-  if (first_key >= kPrefetchedKeys) return;
-  const auto* cache = static_cast<const uint16_t*>(a.cache);
-  const int bytes = min(Tile::kKeys, a.capacity - first_key) * a.head_size * sizeof(uint16_t);
-  prefetch_range(cache + a.key_offset(share.group, first_key), bytes);
-  prefetch_range(cache + a.value_offset(share.group, first_key), bytes);
-  prefetch_range(a.frequencies, a.rotated_pairs * sizeof(float));
-  prefetch_range(a.query_gain, a.head_size * sizeof(float));
-  prefetch_range(a.key_gain, a.head_size * sizeof(float));
-}
-
 /// The new token's heads, on their way from the inputs to shared memory. The warps take the rows in turn.
 template <class Tile>
 class NewToken {
  public:
-  __device__ __forceinline__ NewToken(const CachedOperands& a, const Share& share) : a_(a), share_(share), rotator_(a) {
+  __device__ __forceinline__ NewToken(const CachedOperands& a, const Share& share)
+      : a_(a), share_(share), rotator_(a) {}
+
+  __device__ __forceinline__ void turn_to(int place) { rotator_.turn_to(place); }
+
+  __device__ __forceinline__ void load() {
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) held_[i] = rotator_.load(source(row_of(i)));
+    for (int i = 0; i < kHeld; ++i) {
+      if (row_of(i) >= kFirstQueryRow + share_.heads) break;
+      held_[i] = rotator_.load(source(row_of(i)));
+    }
   }
 
   /// Query rows that have no head keep whatever bits they had, which reach only their own, unused, sums.
   __device__ __forceinline__ void finish(std::byte* rows, DType dtype, int place) {
-    rotator_.turn_to(place);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
       const int row = row_of(i);
@@ -115,8 +102,7 @@ class NewToken {
 
   __device__ __forceinline__ const float* source(int row) const {
     if (row < kFirstQueryRow) return (row == kKeyRow ? a_.k : a_.v) + share_.group * a_.head_size;
-    const int head = row - kFirstQueryRow;
-    return head < share_.heads ? a_.q + (share_.first_head + head) * a_.head_size : nullptr;
+    return a_.q + (share_.first_head + row - kFirstQueryRow) * a_.head_size;
   }
 
   const CachedOperands& a_;
@@ -124,15 +110,6 @@ class NewToken {
   HeadRotator<Tile::kHeadSize> rotator_;
   typename HeadRotator<Tile::kHeadSize>::Head held_[kHeld];
 };
-
-template <int kStages = kMaxStages>
-__device__ __forceinline__ void await_oldest_stage(int stages) {
-  if (stages == kStages) {
-    await_copies<kStages - 1>();
-  } else if constexpr (kStages > 1) {
-    await_oldest_stage<kStages - 1>(stages);
-  }
-}
 
 /// Copies the new key and value into a row of a stage.
 template <class Tile>
@@ -147,28 +124,47 @@ __device__ __forceinline__ void insert_new_token(const std::byte* rows, std::byt
   }
 }
 
-/// Takes this split's tiles, of which there is at least one, and leaves each warp's sums at the start of `shared`.
-template <class Tile, Math kMath>
-__device__ __forceinline__ void attend(const CachedOperands& a, const Splits& splits, const Share& share,
-                                       NewToken<Tile>& token, int place, std::byte* shared) {
-  const int warp = threadIdx.x / kWarpSize;
-  const auto* keys = static_cast<const uint16_t*>(a.cache) + a.key_offset(share.group, 0);
-  const auto* values = static_cast<const uint16_t*>(a.cache) + a.value_offset(share.group, 0);
-  const auto stage_at = [&](int stage) { return shared + kNewRows * Tile::kRowBytes + stage * Tile::kStageBytes; };
-  // Rows from `place` on have not been written, and arrive as zeros.
-  const auto load_tile = [&](int stage, int first_key) {
+/// One split's tiles of the cache, on their way through the stages.
+template <class Tile>
+struct CacheTiles {
+  __device__ __forceinline__ int begin_key(int place) const { return a.oldest_key(place) + share.split * Tile::kKeys; }
+  __device__ __forceinline__ int step() const { return splits.count * Tile::kKeys; }
+  __device__ __forceinline__ std::byte* stage_at(int stage) const {
+    return shared + kNewRows * Tile::kRowBytes + stage * Tile::kStageBytes;
+  }
+  __device__ __forceinline__ const uint16_t* half(int which, int key) const {
+    return static_cast<const uint16_t*>(a.cache) + a.key_offset(share.group + which * a.groups, key);
+  }
+
+  /// Rows from `place` on have not been written, and arrive as zeros.
+  __device__ __forceinline__ void load(int stage, int first_key, int place) const {
     if (first_key <= place) {
-      const uint32_t rows = shared_address(stage_at(stage));
-      load_rows<Tile, Tile::kKeys>(rows, keys, a.head_size, first_key, place, a.head_size);
-      load_rows<Tile, Tile::kKeys>(rows + Tile::kStageBytes / 2, values, a.head_size, first_key, place, a.head_size);
+#pragma unroll
+      for (int which = 0; which < 2; ++which) {
+        RowLoader<Tile, Tile::kKeys>(half(which, 0), a.head_size, first_key, place, a.head_size)
+            .load(shared_address(stage_at(stage)) + which * Tile::kStageBytes / 2);
+      }
     }
     commit_copies();
-  };
-  const int begin_key = a.oldest_key(place) + share.split * Tile::kKeys;
-  const int step = splits.count * Tile::kKeys;
-#pragma unroll 1
-  for (int stage = 0; stage < splits.stages; ++stage) load_tile(stage, begin_key + stage * step);
+  }
 
+  __device__ __forceinline__ void start(int place) const {
+#pragma unroll 1
+    for (int stage = 0; stage < splits.stages; ++stage) load(stage, begin_key(place) + stage * step(), place);
+  }
+
+  const CachedOperands& a;
+  const Splits& splits;
+  const Share& share;
+  std::byte* shared;
+};
+
+/// Takes this split's tiles, of which there is at least one, and leaves each warp's sums at the start of `shared`.
+template <class Tile, Math kMath>
+__device__ __forceinline__ void attend(const CacheTiles<Tile>& tiles, NewToken<Tile>& token, int place) {
+  const Splits& splits = tiles.splits;
+  std::byte* shared = tiles.shared;
+  const int warp = threadIdx.x / kWarpSize;
   Queries<Tile, kMath> queries;
   token.finish(shared, queries.kType, place);
   __syncthreads();
@@ -176,59 +172,87 @@ __device__ __forceinline__ void attend(const CachedOperands& a, const Splits& sp
 
   int stage = 0;
 #pragma unroll 1
-  for (int first_key = begin_key; first_key <= place; first_key += step) {
-    await_oldest_stage(splits.stages);
+  for (int first_key = tiles.begin_key(place); first_key <= place; first_key += tiles.step()) {
+    splits.stages == kStages ? await_copies<kStages - 1>() : await_copies<0>();
     __syncthreads();
     if (place < first_key + Tile::kKeys) {
-      insert_new_token<Tile>(shared, stage_at(stage), place - first_key);
+      insert_new_token<Tile>(shared, tiles.stage_at(stage), place - first_key);
       __syncthreads();
     }
     const int warp_key = first_key + warp * Tile::kWarpKeys;
     if (warp_key <= place) {
-      const uint32_t rows = shared_address(stage_at(stage)) + warp * Tile::kWarpKeys * Tile::kRowBytes;
+      const uint32_t rows = shared_address(tiles.stage_at(stage)) + warp * Tile::kWarpKeys * Tile::kRowBytes;
       float scores[Tile::kWarpKeys / 8][4] = {};
       queries.score(rows, scores);
       for_each_score(scores, 0, warp_key, [&](float& score, int, int key) {
-        score = key <= place ? score * a.attributes.scale : -INFINITY;
+        score = key <= place ? score * tiles.a.attributes.scale : -INFINITY;
       });
       queries.weigh(scores);
       queries.accumulate(rows + Tile::kStageBytes / 2, scores);
     }
     __syncthreads();
-    load_tile(stage, first_key + splits.stages * step);
+    tiles.load(stage, first_key + splits.stages * tiles.step(), place);
     stage = stage + 1 < splits.stages ? stage + 1 : 0;
   }
   queries.publish(reinterpret_cast<float*>(shared) + warp * Tile::kQueries * Tile::kMergePitch);
   __syncthreads();
 }
 
-/// Merges two or more splits into `heads` rows of the result. The blocks along x share the work, and neighbouring lanes
-/// read different splits, so that a cluster's reads take one round trip.
-template <class Tile, class RowOf>
-__device__ __forceinline__ void merge_splits(const CachedOperands& a, int first_head, int heads, int busy,
-                                             RowOf row_of) {
+/// Where a block of a cluster receives every split's sums for its rows: those whose number is its own, modulo the
+/// splits. A barrier that counts their bytes comes first.
+template <class Tile>
+class Inbox {
   using Sums = PartialSums<Tile::kHeadSize>;
-  constexpr int kChunks = Tile::kHeadSize / 4;
-  static_assert(2 * kChunks % kWarpSize == 0, "whole warps must enter the loop");
-  const int lane_bits = min(5, 32 - __clz(busy - 1));
-  const int lanes = 1 << lane_bits;
-#pragma unroll 1
-  for (int item = blockIdx.x * Tile::kThreads + threadIdx.x; item < heads * kChunks * lanes;
-       item += gridDim.x * Tile::kThreads) {
-    const int lane = item & (lanes - 1);
-    const int head = (item >> lane_bits) / kChunks;
-    const int column = (item >> lane_bits) % kChunks * 4;
-    Sums merged;
-#pragma unroll 1
-    for (int split = lane; split < busy; split += lanes) merged.absorb(Sums::read(row_of(head, split), column));
-    merged.raise_to(warp_max(merged.largest, lanes));
-    merged.total = warp_sum(merged.total, lanes);
-#pragma unroll
-    for (float& sum : merged.sums) sum = warp_sum(sum, lanes);
-    if (lane == 0 && column < a.head_size)
-      merged.store_mean(a.result, DType::F32, (first_head + head) * a.head_size + column);
+  static constexpr int kChunks = Tile::kHeadSize / 4;
+
+ public:
+  static constexpr int kBytes = kChunkBytes + Tile::kQueries * Tile::kMergePitch * sizeof(float);
+  static_assert(kMaxClusterSplits <= Tile::kQueries);
+
+  __device__ __forceinline__ explicit Inbox(std::byte* memory) : memory_(memory) {}
+
+#if __CUDA_ARCH__ >= 900
+  __device__ __forceinline__ void open() const {
+    if (threadIdx.x == 0) arrival().initialise(1);
+    __syncthreads();
+    cluster_arrive_relaxed();
+    cluster_wait();
   }
-}
+
+  __device__ __forceinline__ void send(const Sums& sums, int row, int column) const {
+    const uint32_t finisher = row & (gridDim.x - 1);
+    const uint32_t place = shared_address(slot(row - finisher + blockIdx.x));
+    arrival().send(finisher, place + column * sizeof(float), sums.sums);
+    if (column == 0) arrival().send(finisher, place + sizeof(float[Tile::kHeadSize]), {sums.largest, sums.total, 0, 0});
+  }
+
+  /// finish(merged sums, row, column) for this block's rows.
+  template <class Finish>
+  __device__ __forceinline__ void receive(int rows, int busy, Finish finish) const {
+    if (blockIdx.x >= rows) return;
+    const int own_rows = (rows - blockIdx.x + gridDim.x - 1) >> (__ffs(gridDim.x) - 1);
+    if (threadIdx.x == 0) arrival().arrive_expecting(own_rows * busy * (kChunks + 1) * kChunkBytes);
+    arrival().await(0);
+    const int column = threadIdx.x % kChunks * 4;
+#pragma unroll 1
+    for (int nth = threadIdx.x / kChunks; nth < own_rows; nth += Tile::kThreads / kChunks)
+      finish(Sums::merge(slot(nth * gridDim.x), busy, Tile::kMergePitch, column), nth * gridDim.x + blockIdx.x, column);
+  }
+#else
+  __device__ void open() const {}
+  __device__ void send(const Sums&, int, int) const {}
+  template <class Finish>
+  __device__ void receive(int, int, Finish) const {}
+#endif
+
+ private:
+  __device__ __forceinline__ Barrier arrival() const { return {shared_address(memory_)}; }
+  __device__ __forceinline__ const float* slot(int index) const {
+    return reinterpret_cast<const float*>(memory_ + kChunkBytes) + index * Tile::kMergePitch;
+  }
+
+  std::byte* memory_;
+};
 
 template <class Tile>
 __device__ __forceinline__ float* partial_row(const Splits& splits, int head, int split) {
@@ -240,54 +264,81 @@ __global__ void __launch_bounds__(Tile::kThreads)
     decode_attention(const __grid_constant__ CachedOperands a, const Splits splits) {
   extern __shared__ __align__(128) std::byte shared[];
   launch_dependents();
+  using Sums = PartialSums<Tile::kHeadSize>;
   const Share share(a);
-  prefetch<Tile>(a, share);
-  wait_for_inputs();
-  const int place = static_cast<int>(*a.position);
+  const CacheTiles<Tile> tiles{a, splits, share, shared};
+  const Inbox<Tile> inbox(shared + splits.inbox_at);
+  const auto position = [&] { return static_cast<int>(*static_cast<const volatile int64_t*>(a.position)); };
+  if (!a.constant_rotation) wait_for_inputs();
+  int place = max(0, min(position(), a.capacity - 1));
   NewToken<Tile> token(a, share);
-  const int busy = busy_splits<Tile>(a, splits, place);
+  if (splits.partials == nullptr && splits.count > 1) inbox.open();
+  tiles.start(place);
+  token.turn_to(place);
 
-  constexpr int kPart = Tile::kQueries * Tile::kMergePitch;
-  auto* warp_sums = reinterpret_cast<float*>(shared);
-  float* block_sums = warp_sums + Tile::kKeyWarps * kPart;
+  wait_for_inputs();
+  const int settled = position();
+  token.load();
+  if (settled != place) {
+    place = settled;
+    await_copies<0>();
+    tiles.start(place);
+    token.turn_to(place);
+  }
+  __syncwarp();
+
+  const int busy = busy_splits<Tile>(a, splits, place);
+  const auto finish = [&](const Sums& sums, int row, int column) {
+    if (column < a.head_size) sums.store_mean(a.result, DType::F32, (share.first_head + row) * a.head_size + column);
+  };
   if (share.split < busy) {
-    attend<Tile, kMath>(a, splits, share, token, place, shared);
+    attend<Tile, kMath>(tiles, token, place);
     constexpr int kChunks = Tile::kHeadSize / 4;
     const int column = threadIdx.x % kChunks * 4;
 #pragma unroll 1
     for (int row = threadIdx.x / kChunks; row < share.heads; row += Tile::kThreads / kChunks) {
-      const int head = share.first_head + row;
-      const auto merged = PartialSums<Tile::kHeadSize>::template merge<Tile::kKeyWarps>(
-          warp_sums + row * Tile::kMergePitch, kPart, column);
+      const Sums merged = Sums::merge(reinterpret_cast<float*>(shared) + row * Tile::kMergePitch, Tile::kKeyWarps,
+                                      Tile::kQueries * Tile::kMergePitch, column);
       if (busy == 1) {
-        if (column < a.head_size) merged.store_mean(a.result, DType::F32, head * a.head_size + column);
+        finish(merged, row, column);
       } else if (splits.partials != nullptr) {
-        merged.write(partial_row<Tile>(splits, head, share.split), column);
+        merged.write(partial_row<Tile>(splits, share.first_head + row, share.split), column);
       } else {
-        merged.write(block_sums + row * Tile::kMergePitch, column);
+        inbox.send(merged, row, column);
       }
     }
   }
-  if (busy == 1 || splits.partials != nullptr) return;
-
-  __syncwarp();
-  cluster_arrive();
-  cluster_wait();
-  merge_splits<Tile>(a, share.first_head, share.heads, busy,
-                     [&](int row, int split) { return in_block(block_sums + row * Tile::kMergePitch, split); });
-  // A block's shared memory must outlast the others' reads of it.
-  __syncwarp();
-  cluster_arrive_relaxed();
-  cluster_wait();
+  if (busy > 1 && splits.partials == nullptr) inbox.receive(share.heads, busy, finish);
 }
 
+/// Neighbouring lanes read different splits, so that the reads take one round trip.
 template <class Tile>
 __global__ void __launch_bounds__(Tile::kThreads)
     merge_partials(const __grid_constant__ CachedOperands a, const Splits splits) {
+  using Sums = PartialSums<Tile::kHeadSize>;
+  constexpr int kChunks = Tile::kHeadSize / 4;
+  static_assert(2 * kChunks % kWarpSize == 0, "whole warps must enter the loop");
   begin_kernel();
   const int busy = busy_splits<Tile>(a, splits, static_cast<int>(*a.position));
   if (busy == 1) return;
-  merge_splits<Tile>(a, 0, a.heads, busy, [&](int head, int split) { return partial_row<Tile>(splits, head, split); });
+  const int lane_bits = min(5, 32 - __clz(busy - 1));
+  const int lanes = 1 << lane_bits;
+#pragma unroll 1
+  for (int item = blockIdx.x * Tile::kThreads + threadIdx.x; item < a.heads * kChunks * lanes;
+       item += gridDim.x * Tile::kThreads) {
+    const int lane = item & (lanes - 1);
+    const int head = (item >> lane_bits) / kChunks;
+    const int column = (item >> lane_bits) % kChunks * 4;
+    Sums merged;
+#pragma unroll 1
+    for (int split = lane; split < busy; split += lanes)
+      merged.absorb(Sums::read(partial_row<Tile>(splits, head, split), column));
+    merged.raise_to(warp_max(merged.largest, lanes));
+    merged.total = warp_sum(merged.total, lanes);
+#pragma unroll
+    for (float& sum : merged.sums) sum = warp_sum(sum, lanes);
+    if (lane == 0 && column < a.head_size) merged.store_mean(a.result, DType::F32, head * a.head_size + column);
+  }
 }
 
 /// The largest cluster along x, a power of two up to `limit`, with which all the blocks run at once.
@@ -314,10 +365,12 @@ int largest_cluster(const Context& context, const void* function, const LaunchSh
 template <class Tile>
 Selection accept_tile(const Context& context, const CachedOperands& prepared) {
   constexpr int kNewBytes = kNewRows * Tile::kRowBytes;
-  constexpr int kMergeBytes = (Tile::kKeyWarps + 1) * Tile::kQueries * Tile::kMergePitch * sizeof(float);
-  const int stages = std::min(std::clamp(kStagingBytes / Tile::kStageBytes, 2, kMaxStages),
-                              (static_cast<int>(context.max_shared_bytes) - kNewBytes) / Tile::kStageBytes);
-  const int shared_bytes = std::max(kNewBytes + stages * Tile::kStageBytes, kMergeBytes);
+  constexpr int kMergeBytes = Tile::kKeyWarps * Tile::kQueries * Tile::kMergePitch * sizeof(float);
+  const int inbox_bytes = context.code_capability >= 90 ? Inbox<Tile>::kBytes : 0;
+  const int stages =
+      std::min(kStages, (static_cast<int>(context.max_shared_bytes) - kNewBytes - inbox_bytes) / Tile::kStageBytes);
+  const int inbox_at = std::max(kNewBytes + stages * Tile::kStageBytes, kMergeBytes);
+  const int shared_bytes = inbox_at + inbox_bytes;
   const bool is_f16 = prepared.cache_type == DType::F16;
   const auto kernel = is_f16 ? decode_attention<Tile, Math::F16> : decode_attention<Tile, Math::BF16>;
   const int head_tiles = ceil_div(prepared.heads_per_group, Tile::kQueries);
@@ -339,7 +392,7 @@ Selection accept_tile(const Context& context, const CachedOperands& prepared) {
       accept(cat("decode attention ", is_f16 ? "f16, " : "bf16, ", count, one_launch ? " splits" : " splits, merge"),
              [=](CudaStream& stream, const Arguments& given) {
                const CachedOperands a = prepared.with_addresses(given);
-               const Splits splits{count, stages, one_launch ? nullptr : given.scratch.as<float>()};
+               const Splits splits{count, stages, inbox_at, one_launch ? nullptr : given.scratch.as<float>()};
                launch(stream, kernel, shape, a, splits);
                if (!one_launch) launch(stream, merge_partials<Tile>, merge_shape, a, splits);
              });

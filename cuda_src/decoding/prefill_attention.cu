@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kPlainWarps* kWarpSize)
   __syncthreads();
   const int column = 4 * threadIdx.x;
   if (column < a.head_size)
-    Sums::merge<kPlainWarps>(parts, kPitch, column).store_mean(a.result, DType::F32, row + column);
+    Sums::merge(parts, kPlainWarps, kPitch, column).store_mean(a.result, DType::F32, row + column);
 }
 
 FlashArguments flash_arguments(const CachedOperands& a, const uint16_t* queries) {

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "host/spreading.h"
+
 #include "kernels/dependent_launch.cuh"
 #include "kernels/indexing.cuh"
 #include "tensor_core/flash_attention.h"
@@ -63,8 +64,8 @@ __device__ __forceinline__ void merge_and_store(const float* parts, const FlashA
   if (column >= a.value_size) return;
   for (int row = threadIdx.x / kChunks; row < min(Tile::kQueries, a.queries - first_query);
        row += Tile::kThreads / kChunks) {
-    const auto merged = PartialSums<Tile::kHeadSize>::template merge<Tile::kKeyWarps>(
-        parts + row * Tile::kMergePitch, Tile::kQueries * Tile::kMergePitch, column);
+    const auto merged = PartialSums<Tile::kHeadSize>::merge(parts + row * Tile::kMergePitch, Tile::kKeyWarps,
+                                                            Tile::kQueries * Tile::kMergePitch, column);
     merged.store_mean(a.result.data, a.result_type, head_offset + (first_query + row) * a.result.row + column,
                       a.attributes.zero_masked_rows);
   }
@@ -89,19 +90,22 @@ __global__ void __launch_bounds__(Tile::kThreads)
   const uint32_t query_rows = stages + 2 * Tile::kStageBytes;
   const auto stage_of = [&](int first_key) { return stages + first_key / Tile::kKeys % 2 * Tile::kStageBytes; };
 
-  wait_for_inputs();
-  load_rows<Tile, Tile::kQueries>(query_rows, q, a.q.row, first_query, a.queries, a.key_size);
+  if (a.earlier_keys != nullptr) wait_for_inputs();
   const Visible visible{a, a.keys + (a.earlier_keys != nullptr ? static_cast<int>(*a.earlier_keys) : 0)};
   const int begin_key = visible.begin(first_query);
   const int end_key = visible.end(first_query + Tile::kQueries - 1);
+  RowLoader<Tile, Tile::kQueries> query_loader(q, a.q.row, first_query, a.queries, a.key_size);
+  RowLoader<Tile, Tile::kKeys> key_loader(k, a.k.row, begin_key, visible.keys, a.key_size);
+  RowLoader<Tile, Tile::kKeys> value_loader(v, a.v.row, begin_key, visible.keys, a.value_size);
   const auto load_keys = [&](int first_key) {
     if (first_key < end_key) {
-      load_rows<Tile, Tile::kKeys>(stage_of(first_key), k, a.k.row, first_key, visible.keys, a.key_size);
-      load_rows<Tile, Tile::kKeys>(stage_of(first_key) + Tile::kStageBytes / 2, v, a.v.row, first_key, visible.keys,
-                                   a.value_size);
+      key_loader.load(stage_of(first_key));
+      value_loader.load(stage_of(first_key) + Tile::kStageBytes / 2);
     }
     commit_copies();
   };
+  wait_for_inputs();
+  query_loader.load(query_rows);
   load_keys(begin_key);
   load_keys(begin_key + Tile::kKeys);
   await_copies<1>();
@@ -122,6 +126,7 @@ __global__ void __launch_bounds__(Tile::kThreads)
     }
     await_copies<0>();
     __syncthreads();
+    if (first_key + Tile::kKeys >= end_key) break;
     load_keys(first_key + 2 * Tile::kKeys);
   }
   // With no key to see, the loop has not run, and other warps may still be reading their queries.

@@ -29,21 +29,40 @@ struct FlashTile {
   static_assert(kKeyWarps * kQueries * kMergePitch * sizeof(float) <= kSharedBytes);
 };
 
-/// Rows and columns past the ends become zeros.
+/// A thread's part in copying tiles of kRows rows from a matrix. Rows and columns past the ends become zeros.
 template <class Tile, int kRows>
-__device__ __forceinline__ void load_rows(uint32_t destination, const uint16_t* matrix, int64_t stride, int first,
-                                          int rows, int columns) {
-  constexpr int kChunks = Tile::kHeadSize / 8;
-  const int column = threadIdx.x % kChunks * 8;
-#pragma unroll
-  for (int top = 0; top < kRows; top += Tile::kThreads / kChunks) {
-    const int row = top + threadIdx.x / kChunks;
-    const bool wanted = first + row < rows && column < columns;
-    if (row < kRows)
-      copy_chunk(destination + row * Tile::kRowBytes + 2 * column,
-                 wanted ? matrix + (first + row) * stride + column : matrix, wanted);
+class RowLoader {
+  static constexpr int kChunks = Tile::kHeadSize / 8;
+  static constexpr int kStep = Tile::kThreads / kChunks;
+
+ public:
+  __device__ __forceinline__ RowLoader(const uint16_t* matrix, int64_t stride, int first, int rows, int columns)
+      : matrix_(matrix), step_(kStep * stride) {
+    const int column = threadIdx.x % kChunks * 8;
+    left_ = column < columns ? rows - first - own_row() : 0;
+    source_ = matrix + (first + own_row()) * stride + column;
+    // Keeps this arithmetic ahead of a wait that follows.
+    asm volatile("" : "+r"(left_), "+l"(source_), "+l"(step_));
   }
-}
+
+  /// Each call takes the next tile.
+  __device__ __forceinline__ void load(uint32_t destination) {
+    destination += own_row() * Tile::kRowBytes + threadIdx.x % kChunks * kChunkBytes;
+#pragma unroll
+    for (int top = 0; top < kRows; top += kStep, source_ += step_) {
+      if (top + kStep <= kRows || top + own_row() < kRows)
+        copy_chunk(destination + top * Tile::kRowBytes, top < left_ ? source_ : matrix_, top < left_);
+    }
+    left_ -= kRows;
+  }
+
+ private:
+  static __device__ __forceinline__ int own_row() { return threadIdx.x / kChunks; }
+
+  const uint16_t *matrix_, *source_;
+  int64_t step_;
+  int left_;
+};
 
 /// exp(score - largest), which is 0 and not NaN while every score so far is -inf.
 __device__ __forceinline__ float weight_of(float score, float largest) {
@@ -166,14 +185,13 @@ struct PartialSums {
     return part;
   }
 
-  /// Of kParts rows that lie `stride` apart.
-  template <int kParts>
-  static __device__ __forceinline__ PartialSums merge(const float* row, int stride, int column) {
+  /// Of `parts` rows that lie `stride` apart.
+  static __device__ __forceinline__ PartialSums merge(const float* row, int parts, int stride, int column) {
     PartialSums merged;
-#pragma unroll
-    for (int i = 0; i < kParts; ++i) merged.largest = fmaxf(merged.largest, row[i * stride + kHeadSize]);
-#pragma unroll
-    for (int i = 0; i < kParts; ++i) merged.add(read(row + i * stride, column));
+#pragma unroll 8
+    for (int i = 0; i < parts; ++i) merged.largest = fmaxf(merged.largest, row[i * stride + kHeadSize]);
+#pragma unroll 8
+    for (int i = 0; i < parts; ++i) merged.add(read(row + i * stride, column));
     return merged;
   }
 
