@@ -3,43 +3,44 @@
 #include "linear/matvec.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <utility>
 
 #include "base/text.h"
+#include "host/spreading.h"
 #include "linear/select.h"
+#include "tensor_core/math.h"
 
 namespace hotgraph::cuda {
 namespace {
 
 /// Each token reads the weights anew. Past this many, unpacking them once for the tensor cores costs less.
 constexpr int64_t kMaxPackedTokens = 4;
-/// For each multiprocessor. Floats have no ring, and on an H100 need twice the warps to keep memory busy.
-constexpr int kPackedBlocks = 1, kFloatBlocks = 2;
 /// Under half of a Hopper multiprocessor's, so that the next kernel can fill its rings while this one works.
 constexpr int kSharedBudget = 110 << 10;
 /// Bounds a block's partial sums.
 constexpr int kMaxBlockGroups = 256;
 constexpr int64_t kMaxColumns = 1 << 16, kMaxRows = 1 << 26;
-constexpr int kLanes = 32, kVectorBytes = 16;
+constexpr int kLanes = 32;
 
 MatvecPart describe(const Weight& weight) {
   MatvecPart part{};
   part.format = weight.format;
   part.dtype = weight.dtype;
   part.rows = static_cast<int>(weight.rows);
-  part.row_stride = static_cast<int>(weight.row_stride);
   part.groups = ceil_div(part.rows, kGroupRows);
-  const bool aligned = weight.row_stride % kVectorBytes == 0 && weight.alignment >= kVectorBytes;
-  part.vector = aligned ? kVectorBytes / static_cast<int>(size_of(weight.dtype)) : 1;
-  part.tiles = ceil_div(static_cast<int>(weight.columns), weight.packed() ? kTileColumns : kLanes * part.vector);
-  part.tile_bytes = weight.packed() ? tile_bytes(weight.format) : 0;
+  part.line_shift = weight.packed() ? std::countr_zero(unsigned{kGroupRows}) : 0;
+  part.line_bytes = static_cast<int>(weight.row_stride) << part.line_shift;
+  part.tile_bytes = weight.packed() ? tile_bytes(weight.format) : kFloatTileBytes;
+  part.tiles = ceil_div(part.line_bytes, part.tile_bytes);
+  part.stages = part.line_bytes % kChunkBytes == 0 && weight.alignment >= kChunkBytes ? kMaxStages : 0;
   return part;
 }
 
 /// Gives each part blocks in proportion to its bytes, or both parts of a gate the same ones. Returns their number.
 int share_blocks(std::span<MatvecPart> parts, bool gated, int available) {
-  const auto bytes = [](const MatvecPart& part) { return int64_t{part.rows} * part.row_stride; };
+  const auto bytes = [](const MatvecPart& part) { return int64_t{part.rows} * (part.line_bytes >> part.line_shift); };
   const std::span owners = gated ? parts.first(1) : parts;
   int64_t bytes_left = 0;
   for (const MatvecPart& part : owners) bytes_left += bytes(part);
@@ -77,10 +78,14 @@ int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> part
   arguments.sums_at = reserve(true, (sides * groups + kMatvecWarps) * kGroupRows * int{sizeof(float)});
 
   for (MatvecPart& part : parts) {
-    if (!packed(part)) continue;
-    const int warp_tiles = ceil_div(block_groups(part) * part.tiles, kMatvecWarps / sides);
+    const int lines = block_groups(part) * kGroupRows >> part.line_shift;
+    const int warp_tiles = ceil_div(lines * part.tiles, kMatvecWarps / sides);
+    part.block_groups = part.groups / part.blocks;
+    part.extra = part.groups % part.blocks;
+    part.warp_tiles = FastDivisor(warp_tiles);
+
     const int fitting = (budget - used) / (kMatvecWarps * part.tile_bytes);
-    part.stages = std::min(std::clamp(fitting, kMinStages, kMaxStages), warp_tiles);
+    part.stages = std::min({part.stages, std::max(fitting, kMinStages), warp_tiles});
     arguments.ring_bytes = std::max(arguments.ring_bytes, part.stages * part.tile_bytes);
   }
   return used + kMatvecWarps * arguments.ring_bytes;
@@ -112,15 +117,17 @@ Selection select_matvec(const Context& context, const Problem& problem) {
   std::ranges::transform(weights, parts.begin(), describe);
 
   const bool gated = linear.gate != op::Activation::None;
-  const bool floats = std::ranges::none_of(weights, &Weight::packed);
-  const int blocks = share_blocks(parts, gated, context.multiprocessors * (floats ? kFloatBlocks : kPackedBlocks));
+  const int blocks = share_blocks(parts, gated, context.multiprocessors);
   // The kernel has a little static shared memory too.
   const int limit = static_cast<int>(context.max_shared_bytes) - 1024;
   const int shared_bytes = lay_out_shared_memory(prepared, parts, std::min(kSharedBudget, limit));
   if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
 
-  const LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,
-                          static_cast<size_t>(shared_bytes)};
+  LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,
+                    static_cast<size_t>(shared_bytes)};
+  // Two blocks of one launch on a multiprocessor take twice as long, and leave room for two of the next on another. In
+  // a decoder every other product has no norm. Spreading those leaves room for just one of the rest beside each.
+  if (gain == nullptr) shape = spread(context, shape);
   Selection selection = accept(cat("matvec ", format_names(weights)), [=](CudaStream& stream, const Arguments& given) {
     MatvecArguments arguments = prepared;
     arguments.x = given.inputs[op::Linear::kData].as<float>();

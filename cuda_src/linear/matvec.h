@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/fast_divisor.h"
 #include "host/launch.h"
 #include "linear/weights.h"
 
@@ -9,16 +10,21 @@ namespace hotgraph::cuda {
 inline constexpr int kMatvecWarps = 16;
 inline constexpr int kMinStages = 2, kMaxStages = 5;
 
+inline constexpr int kFloatTileBytes = 2048;
+
+/// A matrix is a sequence of lines, each cut into tiles. A line is a group if it is packed, and otherwise a row.
 struct MatvecPart {
   const std::byte* data;
   Quant format;
   DType dtype;
-  int vector;  ///< How many floats a lane reads at once: 16 bytes, or one.
-  int rows, row_stride, groups;
-  int tiles;                ///< Of one group.
-  int tile_bytes, stages;   ///< Of a warp's ring. 0 for floats.
+  int rows, groups;
+  int line_shift;  ///< A line has two to this power rows.
+  int line_bytes, tiles, tile_bytes;
+  int stages;               ///< Of a warp's ring. 0 for floats whose rows are not aligned.
   int first_block, blocks;  ///< Those that share its groups.
-  int first_column;         ///< Of the result.
+  int block_groups, extra;  ///< The first `extra` blocks have one group more.
+  FastDivisor warp_tiles;
+  int first_column;  ///< Of the result.
 };
 
 struct MatvecArguments {

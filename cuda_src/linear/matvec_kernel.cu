@@ -1,136 +1,24 @@
 // Linear for one token, in one launch. Bound by reading the weights.
 //
 // A block owns some groups of rows of one matrix, or of both under a gate, where half of its warps take each. Their
-// tiles, in the order of memory, are cut into equal stretches, one for each warp. A warp streams packed tiles through a
-// ring of its own in shared memory, which it fills before the kernel ahead has finished. Floats go straight to
-// registers. Each block prepares x for itself, and the norm's factor is applied to the sums, so x is read only once.
+// tiles, in the order of memory, are cut into equal stretches, one for each warp. A warp streams its tiles through a
+// ring of its own in shared memory, which it fills before the kernel ahead has finished. Each block prepares x for
+// itself, and the norm's factor is applied to the sums, so x is read only once.
 
 #include "kernels/dependent_launch.cuh"
-#include "kernels/floats.cuh"
+#include "kernels/numbers.cuh"
+
 #include "kernels/warp.cuh"
 #include "linear/formats.cuh"
 #include "linear/gate.cuh"
-#include "linear/matvec.h"
-#include "tensor_core/instructions.cuh"
+#include "linear/matvec_tiles.cuh"
 
 namespace hotgraph::cuda {
 namespace {
 
 constexpr int kThreads = kMatvecWarps * kWarpSize;
-/// What a warp asks L2 for before the wait: bytes beyond its ring. Prefetching floats measured slower.
-constexpr int kPrefetchBytes = 4096;
 
-constexpr int kLaneBytes = 16;
 constexpr int kPiece = 8;
-
-__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpSize; }
-
-/// Both must be multiples of 16. Older GPUs have no dependent launch, and so no idle time in which to prefetch.
-__device__ __forceinline__ void prefetch_range([[maybe_unused]] const void* start, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
-#endif
-}
-
-/// For constants. It takes no room in L1, most of which is shared memory.
-__device__ __forceinline__ uint4 read_once(const void* address) {
-  uint4 bits;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-               : "l"(address));
-  return bits;
-}
-
-/// await_copies for a count that is not a constant.
-template <int kMost = kMaxStages - 1>
-__device__ __forceinline__ void await_all_but(int pending) {
-  if constexpr (kMost > 0) {
-    if (pending < kMost) return await_all_but<kMost - 1>(pending);
-  }
-  await_copies<kMost>();
-}
-
-/// A block's groups of one matrix. Warp w leaves its sums for group g in slot g + w, which no other pair can have.
-struct Share {
-  __device__ __forceinline__ Share(const MatvecPart& part, int warps) : tiles(part.tiles) {
-    const int block = blockIdx.y - part.first_block;
-    const int each = part.groups / part.blocks, extra = part.groups % part.blocks;
-    first_group = block * each + min(block, extra);
-    groups = each + (block < extra);
-    warp_tiles = ceil_div(groups * tiles, warps);
-  }
-
-  __device__ __forceinline__ float total(const float* sums, int row) const {
-    const int group = row / kGroupRows;
-    float sum = 0;
-    for (int warp = group * tiles / warp_tiles; warp * warp_tiles < (group + 1) * tiles; ++warp) {
-      sum += sums[warp * kGroupRows + row];
-    }
-    return sum;
-  }
-
-  int tiles, first_group, groups, warp_tiles;
-};
-
-/// The tiles that a warp has still to take.
-struct Stretch {
-  __device__ __forceinline__ Stretch(const Share& share, int warp)
-      : group(warp * share.warp_tiles / share.tiles),
-        tile(warp * share.warp_tiles % share.tiles),
-        left(min(share.warp_tiles, share.groups * share.tiles - warp * share.warp_tiles)) {}
-
-  /// Moves on by a tile, and tells whether that was the warp's last of its group.
-  __device__ __forceinline__ bool advance(int tiles) {
-    --left;
-    if (++tile < tiles) return left == 0;
-    tile = 0;
-    ++group;
-    return true;
-  }
-
-  int group, tile, left;
-};
-
-/// Copies a warp's packed tiles into shared memory, ahead of their use.
-class Ring {
- public:
-  __device__ __forceinline__ Ring(const MatvecPart& part, const Share& share, const Stretch& stretch, std::byte* slots)
-      : slots_(slots),
-        source_(part.data + int64_t{share.first_group + stretch.group} * kGroupRows * part.row_stride +
-                stretch.tile * part.tile_bytes),
-        ahead_(stretch),
-        tiles_(part.tiles),
-        last_bytes_(kGroupRows * part.row_stride - (part.tiles - 1) * part.tile_bytes) {}
-
-  __device__ __forceinline__ void start(const MatvecPart& part) {
-    for (int stage = 0; stage < part.stages; ++stage) fill(stage, part.tile_bytes);
-    // The last tile of a group may be short, so this counts no further than the stretch can reach.
-    const int bytes_left = ahead_.left * (last_bytes_ < part.tile_bytes ? last_bytes_ : part.tile_bytes);
-    if (lane_index() == 0) prefetch_range(source_, min(bytes_left, kPrefetchBytes));
-  }
-
-  __device__ __forceinline__ const std::byte* slot(int stage, int bytes) const { return slots_ + stage * bytes; }
-
-  /// Commits even when no tile is left, so that the number of pending groups of copies never changes.
-  __device__ __forceinline__ void fill(int stage, int bytes) {
-    if (ahead_.left > 0) {
-      const int own = lane_index() * kLaneBytes;
-      const uint32_t destination = shared_address(slot(stage, bytes)) + own;
-      for (int at = 0; at < bytes; at += kWarpSize * kLaneBytes) {
-        if (at + own < bytes) copy_chunk(destination + at, source_ + own + at, true);
-      }
-      ahead_.advance(tiles_);
-      source_ += ahead_.tile == 0 ? last_bytes_ : bytes;
-    }
-    commit_copies();
-  }
-
- private:
-  std::byte* slots_;
-  const std::byte* source_;
-  Stretch ahead_;
-  int tiles_, last_bytes_;
-};
 
 /// Eight elements of x or of the gain, with zeros past the end.
 struct Piece {
@@ -166,34 +54,45 @@ __device__ __forceinline__ void quantize_piece(const Piece& piece, int column, s
 }
 
 /// Waits for x, and puts x * gain into shared memory in the forms that the parts need. Gives the thread's sum of x^2.
+/// A thread has kPieces loads in flight.
+template <int kPieces, bool kNormed>
 __device__ __forceinline__ float prepare_x(const MatvecArguments& arguments, std::byte* shared) {
+  constexpr int kStride = kThreads * kPiece;
   const float* x = arguments.x + blockIdx.x * arguments.columns;
   const int padded = round_up(arguments.columns, kTileColumns);
-  int column = threadIdx.x * kPiece;
-  Piece next{}, gain{};
-  if (arguments.constant_gain) gain.load(arguments, arguments.gain, column);
+  int first = threadIdx.x * kPiece;
+  Piece pieces[kPieces], gains[kPieces];
+  const auto load = [&](Piece(&into)[kPieces], const float* source) {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      if (first + i * kStride < padded) into[i].load(arguments, source, first + i * kStride);
+    }
+  };
+  bool has_gains = kNormed && arguments.constant_gain;
+  if (has_gains) load(gains, arguments.gain);
   wait_for_inputs();
-  if (arguments.gain != nullptr && !arguments.constant_gain) gain.load(arguments, arguments.gain, column);
-  next.load(arguments, x, column);
 
   float squares = 0;
-  for (; column < padded; column += kThreads * kPiece) {
-    Piece piece = next;
-    if (arguments.gain != nullptr) {
+#pragma unroll 1
+  for (; first < padded; first += kPieces * kStride, has_gains = false) {
+    load(pieces, x);
+    if (kNormed && !has_gains) load(gains, arguments.gain);
 #pragma unroll
-      for (int i = 0; i < kPiece; ++i) {
-        squares = fmaf(piece.values[i], piece.values[i], squares);
-        piece.values[i] *= gain.values[i];
+    for (int i = 0; i < kPieces; ++i) {
+      const int column = first + i * kStride;
+      if (column >= padded) break;
+      if constexpr (kNormed) {
+#pragma unroll
+        for (int j = 0; j < kPiece; ++j) {
+          squares = fmaf(pieces[i].values[j], pieces[i].values[j], squares);
+          pieces[i].values[j] *= gains[i].values[j];
+        }
       }
-    }
-    if (const int following = column + kThreads * kPiece; following < padded) {
-      next.load(arguments, x, following);
-      if (arguments.gain != nullptr) gain.load(arguments, arguments.gain, following);
-    }
-    if (arguments.floats_at >= 0) store_floats(shared + arguments.floats_at, DType::F32, column, piece.values);
-    if (arguments.bytes_at >= 0) {
-      quantize_piece(piece, column, shared + arguments.bytes_at,
-                     reinterpret_cast<float2*>(shared + arguments.scales_at));
+      if (arguments.floats_at >= 0) store_floats(shared + arguments.floats_at, DType::F32, column, pieces[i].values);
+      if (arguments.bytes_at >= 0) {
+        quantize_piece(pieces[i], column, shared + arguments.bytes_at,
+                       reinterpret_cast<float2*>(shared + arguments.scales_at));
+      }
     }
   }
   return squares;
@@ -208,31 +107,26 @@ __device__ __forceinline__ float dot_half(const uint32_t* weights, int4 x) {
 
 /// `sums` is the warp's first slot.
 template <Quant kFormat>
-__device__ __forceinline__ void multiply_packed(const MatvecArguments& arguments, const MatvecPart& part,
-                                                Stretch stretch, Ring& ring, const std::byte* shared, float* sums) {
-  constexpr int kBytes = Layout<kFormat>::kTileBytes;
+__device__ __forceinline__ void multiply_packed(const MatvecArguments& arguments, int tiles, Stretch stretch,
+                                                TileRing& ring, const std::byte* shared, float* sums) {
   const int row = lane_index() % kGroupRows, pair = lane_index() / kGroupRows;
   const auto* bytes = reinterpret_cast<const int4*>(shared + arguments.bytes_at);
   const auto* scales = reinterpret_cast<const float4*>(shared + arguments.scales_at);
-  const int stages = part.stages, tiles = part.tiles;
   float sum = 0;
-  for (int stage = 0; stretch.left > 0; stage = stage + 1 < stages ? stage + 1 : 0) {
-    await_all_but(stages - 1);
-    __syncwarp();
+  while (stretch.left > 0) {
+    ring.take<Layout<kFormat>::kTileBytes>([&](const std::byte* tile) {
 #pragma unroll
-    for (int member = 0; member < 2; ++member) {
-      const int index = stretch.tile * kTileRuns + 2 * pair + member;
-      if (Layout<kFormat>::kColumns < kTileColumns && index * kRunColumns >= arguments.columns) break;
-      const Run run = decode_run<kFormat>(ring.slot(stage, kBytes), row, pair, member);
-      const float4 x = scales[index];
-      const float dot = fmaf(run.scale[0], dot_half(run.words, bytes[2 * index]),
-                             run.scale[1] * dot_half(run.words + 4, bytes[2 * index + 1]));
-      sum += fmaf(dot, x.x, fmaf(run.offset[0], x.y, run.offset[1] * x.w));
-    }
-    __syncwarp();
-    ring.fill(stage, kBytes);
-
-    const int group = stretch.group;
+      for (int member = 0; member < 2; ++member) {
+        const int index = stretch.tile * kTileRuns + 2 * pair + member;
+        if (Layout<kFormat>::kColumns < kTileColumns && index * kRunColumns >= arguments.columns) break;
+        const Run run = decode_run<kFormat>(tile, row, pair, member);
+        const float4 x = scales[index];
+        const float dot = fmaf(run.scale[0], dot_half(run.words, bytes[2 * index]),
+                               run.scale[1] * dot_half(run.words + 4, bytes[2 * index + 1]));
+        sum += fmaf(dot, x.x, fmaf(run.offset[0], x.y, run.offset[1] * x.w));
+      }
+    });
+    const int group = stretch.line;
     if (stretch.advance(tiles)) {
       sum += __shfl_xor_sync(kAllLanes, sum, kGroupRows);
       sum += __shfl_xor_sync(kAllLanes, sum, 2 * kGroupRows);
@@ -242,51 +136,58 @@ __device__ __forceinline__ void multiply_packed(const MatvecArguments& arguments
   }
 }
 
-/// A tile of floats is one vector for each lane, in each row of a group. Rows past the end repeat the last one.
-template <int kVector>
-__device__ __forceinline__ void multiply_floats(const MatvecArguments& arguments, const MatvecPart& part, DType dtype,
-                                                int first_group, Stretch stretch, const std::byte* shared,
-                                                float* sums) {
-  float row_sums[kGroupRows] = {};
+/// dot_tile(stretch) gives a lane's share of the product of the next tile of floats.
+template <class DotTile>
+__device__ __forceinline__ void sum_rows(int tiles, Stretch stretch, float* sums, DotTile dot_tile) {
+  float sum = 0;
   while (stretch.left > 0) {
-    const int group = stretch.group;
-    const int column = (stretch.tile * kWarpSize + lane_index()) * kVector;
-    if (column < arguments.columns) {
-      const int first_row = (first_group + group) * kGroupRows;
-      const std::byte* start =
-          part.data + int64_t{first_row} * part.row_stride + column * (dtype == DType::F32 ? 4 : 2);
-      const auto address = [&](int row) { return start + min(row, part.rows - 1 - first_row) * part.row_stride; };
-      [[maybe_unused]] uint4 loaded[kGroupRows];
-      if constexpr (kVector > 1) {
-#pragma unroll
-        for (int row = 0; row < kGroupRows; ++row) loaded[row] = read_once(address(row));
-        // Keeps the compiler from saving registers by delaying some of the loads.
-        __syncwarp(__activemask());
-      }
-      float x[kVector];
-      load_floats(shared + arguments.floats_at, DType::F32, column, x);
-#pragma unroll
-      for (int row = 0; row < kGroupRows; ++row) {
-        float weights[kVector];
-        load_floats(kVector > 1 ? static_cast<const void*>(&loaded[row]) : address(row), dtype, 0, weights);
-#pragma unroll
-        for (int i = 0; i < kVector; ++i) row_sums[row] = fmaf(weights[i], x[i], row_sums[row]);
-      }
-    }
-    if (stretch.advance(part.tiles)) {
-#pragma unroll
-      for (int row = 0; row < kGroupRows; ++row) {
-        const float sum = warp_sum(row_sums[row]);
-        if (lane_index() == 0) sums[group * kGroupRows + row] = sum;
-        row_sums[row] = 0;
-      }
+    sum += dot_tile(stretch);
+    const int row = stretch.line;
+    if (stretch.advance(tiles)) {
+      sum = warp_sum(sum);
+      if (lane_index() == 0) sums[row] = sum;
+      sum = 0;
     }
   }
+}
+
+template <DType kType>
+__device__ __forceinline__ float dot_floats(TileRing& ring, int tile_number, const float* x, int columns) {
+  constexpr int kColumns = kFloatTileBytes / (kType == DType::F32 ? 4 : 2);
+  constexpr int kVector = 4;
+  float sum = 0;
+  ring.take<kFloatTileBytes>([&](const std::byte* tile) {
+#pragma unroll
+    for (int first = 0; first < kColumns; first += kWarpSize * kVector) {
+      const int within = first + lane_index() * kVector;
+      const int column = tile_number * kColumns + within;
+      if (column >= columns) continue;
+      float weights[kVector], values[kVector];
+      load_floats(tile, kType, within, weights);
+      load_floats(x, DType::F32, column, values);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) sum = fmaf(weights[i], values[i], sum);
+    }
+  });
+  return sum;
+}
+
+/// For a tile that lies in global memory.
+__device__ __forceinline__ float dot_unaligned(const std::byte* tile, DType dtype, int tile_number, const float* x,
+                                               int columns) {
+  const int width = kFloatTileBytes / (dtype == DType::F32 ? 4 : 2);
+  const int first = tile_number * width;
+  float sum = 0;
+#pragma unroll 4
+  for (int i = lane_index(); i < min(width, columns - first); i += kWarpSize)
+    sum = fmaf(load_float(tile, dtype, i), x[first + i], sum);
+  return sum;
 }
 
 __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ MatvecArguments arguments) {
   extern __shared__ uint4 memory[];
   __shared__ float warp_squares[kMatvecWarps];
+  __shared__ uint64_t barriers[kMatvecWarps][kMaxStages];
   launch_dependents();
   auto* rings = reinterpret_cast<std::byte*>(memory);
   std::byte* shared = rings + kMatvecWarps * arguments.ring_bytes;
@@ -298,15 +199,19 @@ __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ Ma
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   const int side = warp >= warps;
   const MatvecPart& part = arguments.parts[owner + side];
-  const Share share(part, warps);
-  const Stretch stretch(share, warp - side * warps);
-  Ring ring(part, share, stretch, rings + warp * arguments.ring_bytes);
-  if (part.format != Quant::None) ring.start(part);
+  const Share share(part);
+  const Stretch stretch(part, share, warp - side * warps);
 
-  const float squares = warp_sum(prepare_x(arguments, shared));
-  if (lane_index() == 0) warp_squares[warp] = squares;
-  const int first_column = part.first_column + share.first_group * kGroupRows;
-  const int rows = min(share.groups * kGroupRows, part.rows - share.first_group * kGroupRows);
+  TileRing ring(part, share, stretch, {rings + warp * arguments.ring_bytes, barriers[warp]});
+
+  if (arguments.gain == nullptr) {
+    prepare_x<4, false>(arguments, shared);
+  } else {
+    const float squares = warp_sum(prepare_x<1, true>(arguments, shared));
+    if (lane_index() == 0) warp_squares[warp] = squares;
+  }
+  const int first_column = part.first_column + share.first_row;
+  const int rows = share.rows;
   const int64_t first_result = int64_t{blockIdx.x} * arguments.width + first_column;
   const auto addend_of = [&](int row) {
     if (row >= rows) return float2{};
@@ -317,32 +222,35 @@ __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ Ma
   __syncthreads();
 
   auto* sums = reinterpret_cast<float*>(shared + arguments.sums_at);
-  float* own_sums = sums + (side * share.groups + warp) * kGroupRows;
+  const int second_sums = (share.groups + warps) * kGroupRows;
+  float* own_sums = sums + side * second_sums + ((warp - side * warps) << part.line_shift);
+  const auto* x = reinterpret_cast<const float*>(shared + arguments.floats_at);
   if (part.format != Quant::None) {
     with_format(part.format, [&](auto format) {
-      multiply_packed<decltype(format)::value>(arguments, part, stretch, ring, shared, own_sums);
+      multiply_packed<decltype(format)::value>(arguments, part.tiles, stretch, ring, shared, own_sums);
     });
-  } else if (part.vector == 1) {
-    multiply_floats<1>(arguments, part, part.dtype, share.first_group, stretch, shared, own_sums);
-  } else if (part.dtype == DType::F16) {
-    multiply_floats<8>(arguments, part, DType::F16, share.first_group, stretch, shared, own_sums);
-  } else if (part.dtype == DType::BF16) {
-    multiply_floats<8>(arguments, part, DType::BF16, share.first_group, stretch, shared, own_sums);
+  } else if (part.stages == 0) {
+    sum_rows(part.tiles, stretch, own_sums, [&](const Stretch& next) {
+      return dot_unaligned(next.address(part, share), part.dtype, next.tile, x, arguments.columns);
+    });
   } else {
-    multiply_floats<4>(arguments, part, DType::F32, share.first_group, stretch, shared, own_sums);
+    with_stored_type<float>(part.dtype, [&](auto dtype) {
+      sum_rows(part.tiles, stretch, own_sums, [&](const Stretch& next) {
+        return dot_floats<decltype(dtype)::value>(ring, next.tile, x, arguments.columns);
+      });
+    });
   }
 
   float factor = 1;
-  if (arguments.gain != nullptr) {
+  if (arguments.gain != nullptr && warp * kWarpSize < rows) {
     const float total = warp_sum(warp_squares[lane_index() % kMatvecWarps], kMatvecWarps);
-    factor = rsqrtf(total / static_cast<float>(arguments.columns) + arguments.epsilon);
+    factor = rsqrtf(__fdividef(total, static_cast<float>(arguments.columns)) + arguments.epsilon);
   }
-  const Share first(arguments.parts[owner], warps), second(arguments.parts[owner + has_gate], warps);
   __syncthreads();
   for (int row = threadIdx.x; row < rows; row += kThreads) {
-    float value = factor * first.total(sums, row);
+    float value = factor * row_total(arguments.parts[owner], sums, row);
     if (has_gate) {
-      value = gated(arguments.gate, value, factor * second.total(sums + (first.groups + warps) * kGroupRows, row));
+      value = gated(arguments.gate, value, factor * row_total(arguments.parts[1], sums + second_sums, row));
     }
     arguments.result[first_result + row] = value + addend.x + addend.y;
     addend = addend_of(row + kThreads);
