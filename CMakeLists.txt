@@ -33,9 +33,9 @@ target_include_directories(hotgraph_settings INTERFACE native native/include)
 target_compile_definitions(hotgraph_settings INTERFACE HOTGRAPH_VERSION="${PROJECT_VERSION}")
 target_compile_options(hotgraph_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${HOTGRAPH_WERROR}>:-Werror>>")
-if(APPLE)
-  # Its compiler would fuse multiplications with additions, which moves such things as the ties of Resize.
-  target_compile_options(hotgraph_settings INTERFACE -ffp-contract=off)
+if(APPLE OR CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  # There, compilers would fuse multiplications with additions, which moves such things as the ties of Resize and Q4_0.
+  target_compile_options(hotgraph_settings INTERFACE "$<$<NOT:$<COMPILE_LANGUAGE:CUDA>>:-ffp-contract=off>")
 endif()
 
 include(cmake/Exports.cmake)
