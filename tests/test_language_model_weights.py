@@ -80,6 +80,12 @@ def test_float_rows_of_any_length(runtime, format):
     assert_matches(SeededModel(sizes, format), runtime, some_ids(37), model_limit(format))
 
 
+@pytest.mark.parametrize("ffn", [14336, 45056, 53248])
+def test_float_rows_that_nearly_fill_a_gpus_shared_memory(runtime, ffn):
+    sizes = Sizes(layers=1, width=32, ffn=ffn, heads=1, kv_heads=1, head_size=32, vocabulary=67)
+    assert_matches(SeededModel(sizes, "F16"), runtime, list(range(3)), model_limit("F16"), (1,))
+
+
 def test_a_gate_as_wide_as_a_large_models(runtime):
     seeded = SeededModel(Sizes(layers=1, ffn=14336), "Q4_K", ffn_down="Q6_K", attn_v="Q6_K")
     assert_matches(seeded, runtime, some_ids(20), INT8_LIMIT)

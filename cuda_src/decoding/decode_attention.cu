@@ -16,7 +16,6 @@
 #include "decoding/select.h"
 #include "hopper/pipeline.cuh"
 #include "host/check.h"
-
 #include "kernels/dependent_launch.cuh"
 #include "tensor_core/flash_pieces.cuh"
 
@@ -40,7 +39,6 @@ struct Splits {
   int count;
   int stages;
   int inbox_at;
-
   float* partials;  ///< [heads, count, merge pitch] for a second launch, or null in a cluster.
 };
 

@@ -147,7 +147,6 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   a.b_rows = std::min(tile.columns, a.n);
   a.staging_bytes = config.staging_bytes;
   a.slots = a.staging_bytes / a.slot_bytes;
-
   gemm.a_.set_rows(tile.rows);
   gemm.b_.set_rows(a.b_rows / blocks_together);
 
@@ -156,7 +155,6 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
                                                : hopper_function<Element::FP8>(config.tile);
   const int tiles = a.row_tiles * a.column_tiles;
   const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n;
-
   if (plain && (tile.team == Team::Single || tiles <= context.multiprocessors)) a.storing = Storing::Chunks;
   // Beside another block, a rehearsal measured slower.
   a.rehearses = a.storing == Storing::Chunks && tiles * config.splits <= context.multiprocessors;
@@ -177,7 +175,6 @@ void HopperGemm::launch(CudaStream& stream, Matrix a, Matrix b, const Arguments&
   HopperArguments arguments = arguments_;
   arguments.a = a_.at(a.data);
   arguments.b = b_.at(b.data);
-
   if (result_ && arguments.storing == Storing::Boxes) arguments.result_map = result_->at(given.result.as());
   arguments.result = given.result.as();
   arguments.residual = optional_input(given, op::kResidual);
@@ -185,7 +182,6 @@ void HopperGemm::launch(CudaStream& stream, Matrix a, Matrix b, const Arguments&
   arguments.row_scales = a.scales;
   arguments.column_scales = b.scales;
   arguments.bias = optional_input<float>(given, op::kBias);
-
   std::array<void*, 1> parameters{&arguments};
   launch_untyped(stream, reinterpret_cast<const void*>(function_), shape_, parameters.data());
 }

@@ -31,6 +31,7 @@ class GemmBlock {
   static constexpr bool kSingle = kTile.team == Team::Single;
   static constexpr int kWarps = 4 * kTile.consumers();
   static constexpr int kWritingWarps = kTile.writing_warps();
+  static_assert(kWritingWarps == kWarps || kColumns == kPieceColumns, "a rehearsal has no barrier for a second round");
   static constexpr int kBlocksEach = kSingle ? 4 - kTile.consumers() : 1;
   static constexpr unsigned kThreads = kTile.threads();
 

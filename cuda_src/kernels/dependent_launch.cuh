@@ -4,7 +4,8 @@
 // first reads of weights. Every kernel keeps these rules:
 // - It calls launch_dependents() first.
 // - Before wait_for_inputs() it reads only operands marked `constant`, and writes no global memory, because the arena
-//   gives it addresses that earlier kernels may still be using.
+//   gives it addresses that earlier kernels may still be using. The one exception is the cache of
+//   op::CachedAttention, under the promise that the op makes.
 // - It calls wait_for_inputs() even if it reads nothing. The next kernel waits for this one alone, and relies on this
 //   one to have waited for the rest.
 // - It uses neither __restrict__ nor __ldg on activations, which would let the compiler move loads above the wait.

@@ -9,7 +9,6 @@
 #include "kernels/indexing.cuh"
 #include "kernels/rows.cuh"
 #include "kernels/select.h"
-
 #include "kernels/short_norm.h"
 
 namespace hotgraph::cuda {
@@ -113,7 +112,6 @@ Selection select_norm(const Context& context, const Problem& problem) {
       task.tensors.result = arguments.result.as();
       task.gain = optional_input<float>(arguments, 1);
       task.bias = optional_input<float>(arguments, 2);
-
       launch(stream, kernel, shape, task);
     });
   };

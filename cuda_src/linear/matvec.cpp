@@ -61,8 +61,9 @@ int share_blocks(std::span<MatvecPart> parts, bool gated, int available) {
   return blocks;
 }
 
-/// The rings get what x and the sums leave of the budget. Returns the total.
-int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> parts, int budget) {
+/// The rings get what x and the sums leave of the budget. Floats can do with less than a ring, to stay within the
+/// limit. Returns the total.
+int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> parts, int limit) {
   const int sides = arguments.gate == op::Activation::None ? 1 : 2;
   const int columns = round_up(arguments.columns, kTileColumns);
   const auto packed = [](const MatvecPart& part) { return part.format != Quant::None; };
@@ -83,9 +84,9 @@ int lay_out_shared_memory(MatvecArguments& arguments, std::span<MatvecPart> part
     part.block_groups = part.groups / part.blocks;
     part.extra = part.groups % part.blocks;
     part.warp_tiles = FastDivisor(warp_tiles);
-
-    const int fitting = (budget - used) / (kMatvecWarps * part.tile_bytes);
-    part.stages = std::min({part.stages, std::max(fitting, kMinStages), warp_tiles});
+    const auto fitting = [&](int bytes) { return std::max(bytes - used, 0) / (kMatvecWarps * part.tile_bytes); };
+    const int least = packed(part) ? kMinStages : std::min(fitting(limit), kMinStages);
+    part.stages = std::min({part.stages, std::max(fitting(std::min(kSharedBudget, limit)), least), warp_tiles});
     arguments.ring_bytes = std::max(arguments.ring_bytes, part.stages * part.tile_bytes);
   }
   return used + kMatvecWarps * arguments.ring_bytes;
@@ -120,7 +121,7 @@ Selection select_matvec(const Context& context, const Problem& problem) {
   const int blocks = share_blocks(parts, gated, context.multiprocessors);
   // The kernel has a little static shared memory too.
   const int limit = static_cast<int>(context.max_shared_bytes) - 1024;
-  const int shared_bytes = lay_out_shared_memory(prepared, parts, std::min(kSharedBudget, limit));
+  const int shared_bytes = lay_out_shared_memory(prepared, parts, limit);
   if (shared_bytes > limit) return refuse("the mat-vec's row does not fit shared memory");
 
   LaunchShape shape{dim3(static_cast<unsigned>(tokens), static_cast<unsigned>(blocks)), kMatvecWarps * kLanes,

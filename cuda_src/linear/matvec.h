@@ -20,7 +20,7 @@ struct MatvecPart {
   int rows, groups;
   int line_shift;  ///< A line has two to this power rows.
   int line_bytes, tiles, tile_bytes;
-  int stages;               ///< Of a warp's ring. 0 for floats whose rows are not aligned.
+  int stages;               ///< Of a warp's ring. 0 for floats that are read where they lie.
   int first_block, blocks;  ///< Those that share its groups.
   int block_groups, extra;  ///< The first `extra` blocks have one group more.
   FastDivisor warp_tiles;

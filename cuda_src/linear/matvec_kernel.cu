@@ -7,7 +7,6 @@
 
 #include "kernels/dependent_launch.cuh"
 #include "kernels/numbers.cuh"
-
 #include "kernels/warp.cuh"
 #include "linear/formats.cuh"
 #include "linear/gate.cuh"
@@ -173,8 +172,8 @@ __device__ __forceinline__ float dot_floats(TileRing& ring, int tile_number, con
 }
 
 /// For a tile that lies in global memory.
-__device__ __forceinline__ float dot_unaligned(const std::byte* tile, DType dtype, int tile_number, const float* x,
-                                               int columns) {
+__device__ __forceinline__ float dot_in_place(const std::byte* tile, DType dtype, int tile_number, const float* x,
+                                              int columns) {
   const int width = kFloatTileBytes / (dtype == DType::F32 ? 4 : 2);
   const int first = tile_number * width;
   float sum = 0;
@@ -201,7 +200,6 @@ __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ Ma
   const MatvecPart& part = arguments.parts[owner + side];
   const Share share(part);
   const Stretch stretch(part, share, warp - side * warps);
-
   TileRing ring(part, share, stretch, {rings + warp * arguments.ring_bytes, barriers[warp]});
 
   if (arguments.gain == nullptr) {
@@ -231,7 +229,7 @@ __global__ void __launch_bounds__(kThreads, 2) matvec(const __grid_constant__ Ma
     });
   } else if (part.stages == 0) {
     sum_rows(part.tiles, stretch, own_sums, [&](const Stretch& next) {
-      return dot_unaligned(next.address(part, share), part.dtype, next.tile, x, arguments.columns);
+      return dot_in_place(next.address(part, share), part.dtype, next.tile, x, arguments.columns);
     });
   } else {
     with_stored_type<float>(part.dtype, [&](auto dtype) {

@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "host/spreading.h"
-
 #include "kernels/dependent_launch.cuh"
 #include "kernels/indexing.cuh"
 #include "tensor_core/flash_attention.h"

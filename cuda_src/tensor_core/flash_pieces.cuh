@@ -26,6 +26,7 @@ struct FlashTile {
   static constexpr int kStageBytes = 2 * kKeys * kRowBytes;
   static constexpr int kSharedBytes = 2 * kStageBytes + kQueries * kRowBytes;
   static constexpr int kMergePitch = merge_pitch(kHeadSize);
+  static_assert(kKeys * kHeadSize / 8 % kThreads == 0, "a RowLoader moves on by whole passes of the threads");
   static_assert(kKeyWarps * kQueries * kMergePitch * sizeof(float) <= kSharedBytes);
 };
 

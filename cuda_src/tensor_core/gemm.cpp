@@ -104,7 +104,6 @@ class Gemm {
           arguments.bias = optional_input<float>(given, op::kBias);
           arguments.residual = optional_input(given, op::kResidual);
           arguments.result = given.result.as();
-
           launch(stream, function, shape, arguments);
         });
     selection.kernel->scratch_bytes = scratch_bytes_;
@@ -194,7 +193,6 @@ std::optional<Gemm> of_convolution(const Problem& problem) {
   // Each group is one entry of the batch.
   Gemm gemm(problem, *math, conv.epilogue, ResultRows(g, conv.shuffle), m, n, k, conv.groups);
   GemmArguments& arguments = gemm.arguments;
-
   arguments.result_batch = arguments.bias_batch = n;
   arguments.window = WindowRows(g, channels);
   arguments.a = {nullptr, group_bytes * conv.groups, 0, group_bytes};

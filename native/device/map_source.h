@@ -6,7 +6,7 @@
 #include "device/kernel.h"
 
 // Source code for a Map on a GPU. It depends only on the program's ops and on types. Sizes, strides and literals are
-// arguments (device/map_arguments.h), so a new shape compiles nothing.
+// arguments (device/map_arguments.h), so a new shape compiles nothing, unless it is the first to need 64-bit indices.
 
 namespace hotgraph {
 

@@ -11,8 +11,9 @@
 
 namespace hotgraph::detail {
 
-/// Numbered tasks that start in order, on threads that end with this object, so that none outlives the owner's call
-/// or meets a fork. It suits the milliseconds of a load; kernels have the CPU's pool.
+/// Numbered tasks that start in order, on threads that end with this object, so that none outlives the owner's call.
+/// A child that is forked meanwhile must not go on with that call. It suits the milliseconds of a load; kernels have
+/// the CPU's pool.
 class Tasks {
  public:
   /// `helpers` is how many threads work beside the owner's, if the system grants them.
