@@ -1,12 +1,15 @@
 """Graphs on the CPU: hotgraph and ONNX Runtime take turns, with the same number of threads."""
 
 import functools
+import importlib.metadata
 import math
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import numpy as np
 
 import hotgraph as hg
 from benchmarks import exports
@@ -24,9 +27,12 @@ from benchmarks.common import (
     take_turns,
     text_feeds,
 )
-from benchmarks.networks import NETWORKS, mobilenet_v2
+from benchmarks.networks import NETWORKS, mobilenet_v2, resnet50, unet
+from benchmarks.programs import VOICE
 
 ERROR_LIMIT = 1e-4
+# As for the whole program. A voice amplifies rounding, also between ONNX Runtime's own settings.
+SPEECH_ERROR_LIMIT = 1e-3
 # Each layer rounds its input to 8 bits, so one sum's last bit can move many later values by a step.
 INT8_ERROR_LIMIT = 0.2
 LEGEND = """\
@@ -109,6 +115,22 @@ def _network(name: str, settings: Settings) -> Row:
     return _warm_runs(*NETWORKS[name](), settings)
 
 
+def _piper(settings: Settings) -> Row:
+    from huggingface_hub import hf_hub_download
+
+    phonemes = np.random.default_rng(0).integers(14, 60, (1, 100))
+    without_noise = np.array([0, 1, 0], np.float32)
+    feeds = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": without_noise}
+    return _warm_runs(Path(hf_hub_download(*VOICE)), feeds, settings, SPEECH_ERROR_LIMIT)
+
+
+def _silero_vad(settings: Settings) -> Row:
+    model = importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
+    chunk = np.random.default_rng(0).standard_normal((1, 576), np.float32) / 10
+    feeds = {"input": chunk, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+    return _warm_runs(Path(str(model)), feeds, settings)
+
+
 def _batch_scaling(model: Path | bytes, feeds: Feeds, settings: Settings) -> Row:
     tenfold = {name: x.repeat(10, axis=0) for name, x in feeds.items()}
     with settings.runtime() as runtime, hg.load(model, device=runtime) as session:
@@ -146,6 +168,10 @@ _MEASURES: dict[str, Callable[[Settings], Row]] = {
     ),
     **{name: functools.partial(_exported, name) for name in ("resnet50-b1", "distilbert-b1", "whisper-tiny-encoder")},
     **{name: functools.partial(_network, name) for name in NETWORKS},
+    "piper-b1": _piper,
+    "silero-vad-b1": _silero_vad,
+    "resnet50-batches": lambda settings: _batch_scaling(*resnet50(), settings),
+    "unet-batches": lambda settings: _batch_scaling(*unet(), settings),
     "minilm-batches": lambda settings: _batch_scaling(_minilm(settings), text_feeds(128), settings),
     "mobilenet-v2-batches": lambda settings: _batch_scaling(*mobilenet_v2(), settings),
     "minilm-first-result": _first_result,

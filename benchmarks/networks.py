@@ -144,6 +144,20 @@ def mobilenet_v3() -> tuple[bytes, Feeds]:
     return _classify(net, net.hard_swish(net.conv(x, 576)))
 
 
+def resnet50() -> tuple[bytes, Feeds]:
+    """For batches of any size, which the export does not take."""
+    net = Network(1, 3, 224, 224)
+    x = net.apply(
+        "MaxPool", net.relu(net.conv("x", 64, 7, stride=2)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+    )
+    for width, blocks, first_stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        for block in range(blocks):
+            stride = 1 if block else first_stride
+            branch = net.conv(net.relu(net.conv(net.relu(net.conv(x, width)), width, 3, stride=stride)), 4 * width)
+            x = net.relu(net.apply("Add", branch, x if block else net.conv(x, 4 * width, stride=stride)))
+    return _classify(net, x)
+
+
 def detector() -> tuple[bytes, Feeds]:
     """A small YOLO's backbone and the top-down half of its neck."""
     net = Network(1, 3, 320, 320)
