@@ -120,14 +120,14 @@ def _piper(settings: Settings) -> Row:
 
     phonemes = np.random.default_rng(0).integers(14, 60, (1, 100))
     without_noise = np.array([0, 1, 0], np.float32)
-    feeds = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": without_noise}
+    feeds: Feeds = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": without_noise}
     return _warm_runs(Path(hf_hub_download(*VOICE)), feeds, settings, SPEECH_ERROR_LIMIT)
 
 
 def _silero_vad(settings: Settings) -> Row:
     model = importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
     chunk = np.random.default_rng(0).standard_normal((1, 576), np.float32) / 10
-    feeds = {"input": chunk, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+    feeds: Feeds = {"input": chunk, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
     return _warm_runs(Path(str(model)), feeds, settings)
 
 
