@@ -53,6 +53,18 @@ def test_views_are_read_in_place(runtime, key):
     assert_array_equal((view + view).numpy(), 2 * A[key])
 
 
+def test_a_numpy_scalar_that_exports_itself_is_still_an_integer(runtime):
+    class Exporting(np.int64):
+        """As NumPy's own scalars are from 2.6 on."""
+
+        def __dlpack__(self, **options):
+            return np.asarray(self).__dlpack__(**options)
+
+    x = runtime.tensor(A)
+    x[:, Exporting(1)][...] = 7
+    assert_array_equal(x.numpy()[:, 1], np.full_like(A[:, 1], 7))
+
+
 @pytest.mark.parametrize("key", KEYS, ids=str)
 def test_writes_go_through_views(runtime, key):
     x, want = runtime.tensor(A), A.copy()

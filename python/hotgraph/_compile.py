@@ -204,7 +204,7 @@ class CompiledFunction(GraphSession):
         future = RunFuture()
         leaves: list[Any] = []
         structure = _tree.flatten(dict(feeds) if isinstance(feeds, Mapping) else feeds, leaves)
-        if any(hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray) for x in leaves):
+        if any(hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray | np.generic) for x in leaves):
             future._settle(lambda: self.run(feeds, outputs=outputs))
             return future
         copies = _tree.unflatten(structure, (x.copy() if isinstance(x, np.ndarray) else x for x in leaves))

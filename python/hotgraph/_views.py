@@ -175,8 +175,9 @@ def flip(x: GpuTensor, *given: Integers, dims: Integers = ()) -> GpuTensor:
 
 
 def is_basic(items: tuple[Any, ...]) -> bool:
-    """Whether a subscript makes a view."""
-    return not any(isinstance(item, list | tuple | range) or hasattr(item, "__dlpack__") for item in items)
+    """Whether a subscript makes a view. NumPy's scalars do, although from NumPy 2.6 on they have `__dlpack__`."""
+    others = (item for item in items if not isinstance(item, np.generic))
+    return not any(isinstance(item, list | tuple | range) or hasattr(item, "__dlpack__") for item in others)
 
 
 def subscript(x: GpuTensor, items: tuple[Any, ...]) -> GpuTensor:
