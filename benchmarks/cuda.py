@@ -38,7 +38,8 @@ ERROR_LIMITS = {"f16": 5e-3, "fp8": 5e-2}
 LEGEND = """\
 bound_us, run_us: median wall time of bound.run() and of session.run(), each with its wait.
 recorded_us: compiled PyTorch 2.11 in a CUDA graph, as recorded on one H100 80GB HBM3, and not measured in this run.
-pytorch_us: the same, measured in this run (--pytorch). A ratio is PyTorch's time over bound_us; higher is better.
+pytorch_us: the same in this run (--pytorch), as the mean of its times just before and just after ours.
+A ratio is PyTorch's time over bound_us; higher is better.
 own_*: bound_us and its ratios without cuBLASLt. A plan that has no step of cuBLASLt's is timed only once.
 floor_share: floor_us over bound_us. The floor is that of an H100 in float16, as in benchmarks/floors.py.
 error: relative L2 against PyTorch in float32.
@@ -126,6 +127,13 @@ def _prepare_pytorch(export: str, settings: Settings) -> workers.Measures:
     return {export: lambda: {"pytorch_us": time_us()}}
 
 
+def _mean_of(before: Row, after: Row) -> Row:
+    """A card slows as it heats, so PyTorch is timed on both sides of our turn."""
+    if "pytorch_us" in before and "pytorch_us" in after:
+        return {"pytorch_us": (before["pytorch_us"] + after["pytorch_us"]) / 2}
+    return after
+
+
 def _compared(row: Row, export: str, pytorch: Row) -> Row:
     """A failure of PyTorch's leaves our own figures standing."""
     if "bound_us" not in row:
@@ -155,6 +163,9 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
         for export, worker in peers.items():
             worker.await_ready(f"PyTorch's {export}", settings.pytorch_limit_s)
         for export, group in groups.items():
-            pytorch = peers[export].measure(export) if export in peers else {}
+            time_peer = functools.partial(peers[export].measure, export) if export in peers else dict
+            before = time_peer()
             for name in group:
-                yield _compared(ours[export].measure(name), export, pytorch)
+                row, after = ours[export].measure(name), time_peer()
+                yield _compared(row, export, _mean_of(before, after))
+                before = after
