@@ -6,7 +6,7 @@ import workloads
 from metal import emulator
 from support import DEVICE, ON_CUDA
 
-collect_ignore = [] if ON_CUDA else ["test_cuda.py", "test_cuda_hopper.py"]
+collect_ignore = [] if ON_CUDA else ["test_cuda.py", "test_cuda_combined.py", "test_cuda_hopper.py"]
 if not emulator.MODULE:
     collect_ignore.append("metal")
 

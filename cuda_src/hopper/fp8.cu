@@ -132,7 +132,7 @@ Selection accept_rounding(const HopperGemm& gemm, const Operand& a, const Operan
 
 }  // namespace
 
-void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& offers) {
+void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& offers, const ColumnFactors& factors) {
   const auto* product = std::get_if<op::MatMul>(&problem.op);
   const Operand& weight = problem.inputs[op::kWeight];
   if (product == nullptr || !context.hopper || !is_half(weight.dtype) || weight.rank() != 2) return;
@@ -142,8 +142,9 @@ void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& of
 
   const Operand a = rows_of_data(problem);
   const Operand b = rows_of_weight(problem);
-  const auto gemm = HopperGemm::of_matrices(problem, Fp8Matrix(a.shape).operand(), Fp8Matrix(b.shape).operand());
+  auto gemm = HopperGemm::of_matrices(problem, Fp8Matrix(a.shape).operand(), Fp8Matrix(b.shape).operand());
   if (!gemm || !has_vectors(a) || !has_vectors(b)) return;
+  gemm->use_factors(factors);
   for (const HopperConfig& config : gemm->configs(context)) {
     offers.push_back(
         {config.nanoseconds, [=, &context] { return accept_rounding(gemm->configured(context, config), a, b); }});

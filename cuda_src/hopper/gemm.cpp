@@ -165,9 +165,11 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
       dim3(blocks_together, config.splits)};
   gemm.shape_ = spread(context, gemm.shape_);
   const std::array elements{"f16", "bf16", "fp8"};
+  const std::array uses{"", " gated", " normed"};
   gemm.name_ = cat("hopper ", a.image_rank > 0 ? "conv " : "gemm ", elements.at(static_cast<size_t>(element_)), ' ',
                    tile.rows, 'x', tile.columns, 'x', config.stages, tile.team == Team::Alternate ? " in turns" : "",
-                   config.paired ? " paired" : "", config.splits > 1 ? cat(" split ", config.splits) : "");
+                   config.paired ? " paired" : "", config.splits > 1 ? cat(" split ", config.splits) : "",
+                   uses.at(static_cast<size_t>(a.column_factors.use)));
   return gemm;
 }
 
@@ -182,13 +184,16 @@ void HopperGemm::launch(CudaStream& stream, Matrix a, Matrix b, const Arguments&
   arguments.row_scales = a.scales;
   arguments.column_scales = b.scales;
   arguments.bias = optional_input<float>(given, op::kBias);
+  arguments.factors = optional_input(given, op::kFactors);
   std::array<void*, 1> parameters{&arguments};
   launch_untyped(stream, reinterpret_cast<const void*>(function_), shape_, parameters.data());
 }
 
-void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers) {
-  const std::optional<HopperGemm> stated = context.hopper ? gemm_of(problem) : std::nullopt;
+void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers,
+                          const ColumnFactors& factors) {
+  std::optional<HopperGemm> stated = context.hopper ? gemm_of(problem) : std::nullopt;
   if (!stated) return;
+  stated->use_factors(factors);
   const auto make = [&context, &problem, shared = std::make_shared<HopperGemm>(*stated)](const HopperConfig& config) {
     const HopperGemm gemm = shared->configured(context, config);
     Selection selection = accept(gemm.name(), [gemm](CudaStream& stream, const Arguments& given) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "hopper/column_factors.h"
 #include "hopper/tensor_map.h"
 #include "host/launch.h"
 #include "kernels/result_rows.h"
@@ -93,6 +94,8 @@ struct HopperArguments {
   DType result_type, residual_type;
   bool has_residual;
   op::Epilogue epilogue;
+  ColumnFactors column_factors;
+  const void* factors;
 };
 
 using HopperFunction = void (*)(HopperArguments);
@@ -126,6 +129,7 @@ class HopperGemm {
   /// A Conv whose windows each lie in one run of `runs` [images, height, width, run], as its packed weights do.
   static std::optional<HopperGemm> of_runs(const Problem& problem, const Operand& runs);
 
+  void use_factors(const ColumnFactors& factors) { arguments_.column_factors = factors; }
   std::vector<HopperConfig> configs(const Context& context) const { return hopper_configs(context, arguments_); }
   /// A copy that can be launched.
   HopperGemm configured(const Context& context, const HopperConfig& config) const;
@@ -135,7 +139,7 @@ class HopperGemm {
     const void* data;
     const float* scales = nullptr;
   };
-  /// The bias, the residual and the result are those of `given`.
+  /// The bias, the residual, the factors and the result are those of `given`.
   void launch(CudaStream& stream, Matrix a, Matrix b, const Arguments& given) const;
 
  private:

@@ -59,7 +59,8 @@ double epilogue_factor(const HopperArguments& a, const HopperConfig& config) {
   const int rounds = ceil_div(pieces_of(kHopperTiles.at(config.tile)) * a.slot_bytes, config.staging_bytes);
   const double singly = a.storing == Storing::Singly ? std::min(a.n / 64.0, 1.0) * (a.has_residual ? 2 : 1) : 0;
   const bool transcendental = a.epilogue.activation > op::Activation::Clamp;
-  return 1 + (transcendental ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
+  const bool normalizes = a.column_factors.use == ColumnFactors::Use::Norm;
+  return 1 + (transcendental ? 0.25 : 0) + (normalizes ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
          (a.has_residual ? 0.12 * rounds : 0) + singly;
 }
 
@@ -87,6 +88,14 @@ double estimated_time(const Context& context, const HopperArguments& a, const Ho
   const double kib = 2048.0 / tile.columns + (config.paired ? 1024.0 : 2048.0) / tile.rows;
   return kPersistentStart + kNoEarlyStart + (config.paired ? kPairStart : 0) +
          work * (waves > 2 ? 1 + kPowerPerKib * (kib - 24) : 1);
+}
+
+/// A norm needs whole rows in a tile, and with a residual in one piece.
+bool takes_factors(const HopperArguments& a, const HopperTile& tile) {
+  if (a.column_factors.use == ColumnFactors::Use::None) return true;
+  if (tile.team == Team::Single) return false;
+  return a.column_factors.use == ColumnFactors::Use::Gate ||
+         (a.n <= tile.columns && (!a.has_residual || tile.columns == kPieceColumns));
 }
 
 /// With room for a whole tile's pieces, and with less room and a stage more.
@@ -125,6 +134,7 @@ std::vector<HopperConfig> hopper_configs(const Context& context, const HopperArg
   std::vector<HopperConfig> configs;
   for (size_t index = 0; index < kHopperTiles.size(); ++index) {
     const HopperTile& tile = kHopperTiles.at(index);
+    if (!takes_factors(arguments, tile)) continue;
     if (tile.team == Team::Single) {
       add_single(context, arguments, index, configs);
     } else if (tile.columns < 2 * round_up(arguments.n, kPieceColumns)) {

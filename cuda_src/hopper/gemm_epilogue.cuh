@@ -4,14 +4,13 @@
 // in the warp's own shared memory. TMA brings the residual there during the main loop, the result replaces it, and TMA
 // stores that during the next tile's. With fewer slots than pieces, this takes several rounds.
 
+#include "hopper/gemm_factors.cuh"
 #include "hopper/pipeline.cuh"
 #include "hopper/wgmma.cuh"
 #include "kernels/epilogue.cuh"
 #include "kernels/result_rows.cuh"
 
 namespace hotgraph::cuda {
-
-using PieceValues = float[kPieceRows * kPieceColumns / 32];
 
 /// A piece as TMA lays it out: one box of swizzled rows for 16-bit floats, and two for float32.
 class Slot {
@@ -89,11 +88,13 @@ class Slot {
   std::byte* data_;
 };
 
-template <int kDown, int kColumns, bool kScaled>
+/// Only a kLarge tile has ColumnFactors, since even skipping their code would delay a small one.
+template <int kDown, int kColumns, bool kScaled, bool kLarge>
 class PieceWriter {
   static constexpr int kAcross = kColumns / kPieceColumns;
   static constexpr int kPieces = kDown * kAcross;
   static constexpr int kLaneColumns = kPieceColumns / 4;
+  static constexpr bool kNorms = kLarge && !kScaled;
   using ByColumn = float[kLaneColumns];
 
  public:
@@ -106,9 +107,11 @@ class PieceWriter {
     first_row_ = first_row;
     first_column_ = first_column;
     fetch_vectors(0);
+    if (kLarge && factors().gate()) factors().prefetch_gate(first_row, first_column);
   }
 
-  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on.
+  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on. A large tile's first
+  /// round also brings that of the later ones to L2.
   __device__ __forceinline__ void begin_round(int first = 0) const {
     if (lane_index() == 0) {
       await_stores();
@@ -121,6 +124,11 @@ class PieceWriter {
             BoxCopy{box, &a_.residual_map, arrival_}.box(coordinates...);
           });
         }
+#pragma unroll 1
+        for (int piece = count; kLarge && first == 0 && piece < kPieces; ++piece) {
+          for_each_box(piece, slot(0), a_.residual_type,
+                       [&](uint32_t, auto... coordinates) { prefetch_box(a_.residual_map, coordinates...); });
+        }
       }
     }
     __syncwarp();
@@ -129,6 +137,11 @@ class PieceWriter {
   /// Without begin_round(), a residual is whatever the slot holds. The loop is not unrolled, so that there is one copy
   /// of the epilogue's code.
   __device__ __forceinline__ void write(const Sums& sums, bool began_round = true) {
+    ByRow norm_scales[kDown] = {};
+    if (kNorms && kAcross > 1 && factors().norm()) {
+#pragma unroll
+      for (int i = 0; i < kDown; ++i) factors().template find_scales<true>(sums[i], norm_scales[i]);
+    }
 #pragma unroll 1
     for (int piece = 0, nth = 0; piece < kPieces; ++piece, ++nth) {
       if (nth == a_.slots) {
@@ -142,9 +155,11 @@ class PieceWriter {
         if (i == piece) add_bias(&sums[i / kAcross][i % kAcross * kPieceColumns / 2], values);
       }
       if (piece + 1 < kPieces) fetch_vectors(piece + 1);
+      if (kLarge && factors().gate()) factors().apply_gate(values, top(piece), left(piece));
       if (a_.has_residual && began_round) await_residual(piece, nth);
       const DType held = singly() ? DType::F32 : a_.residual_type;
       if (a_.has_residual && !a_.epilogue.residual_last) slot(nth).add_to(values, held);
+      if (kNorms && factors().norm()) normalize(piece, values, norm_scales);
       activate(values, a_.epilogue);
       if (a_.has_residual && a_.epilogue.residual_last) slot(nth).add_to(values, held);
       __syncwarp();
@@ -153,6 +168,7 @@ class PieceWriter {
   }
 
  private:
+  __device__ __forceinline__ Factors factors() const { return Factors(a_); }
   __device__ __forceinline__ bool singly() const { return a_.storing == Storing::Singly; }
   __device__ __forceinline__ int top(int piece) const { return first_row_ + piece / kAcross * kProductRows; }
   __device__ __forceinline__ int left(int piece) const { return first_column_ + piece % kAcross * kPieceColumns; }
@@ -200,6 +216,19 @@ class PieceWriter {
       const float scale = kScaled ? a_.epilogue.scale * row_scales_[i / 2 % 2] * column_scales_[j] : a_.epilogue.scale;
       values[i] = fmaf(sums[i], scale, bias_[j]);
     }
+  }
+
+  /// A piece that holds whole rows finds its own scales, which may then include a residual.
+  __device__ __forceinline__ void normalize(int piece, PieceValues& values, const ByRow (&found)[kDown]) const {
+    ByRow scales;
+    if constexpr (kAcross == 1) {
+      factors().template find_scales<false>(values, scales);
+    } else {
+      static_assert(kDown <= 2);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) scales[i] = piece < kAcross ? found[0][i] : found[kDown - 1][i];
+    }
+    factors().apply_norm(values, left(piece), scales);
   }
 
   __device__ __forceinline__ void await_residual(int piece, int nth) {

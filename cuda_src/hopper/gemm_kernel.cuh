@@ -25,7 +25,7 @@ class GemmBlock {
   static constexpr int kStepElements = kElement == Element::FP8 ? kSwizzleBytes : kSwizzleBytes / 2;
   static constexpr bool kJoint = kTile.team == Team::Joint;
   static constexpr bool kAlternate = kTile.team == Team::Alternate;
-  using Writer = PieceWriter<kDown, kColumns, kElement == Element::FP8>;
+  using Writer = PieceWriter<kDown, kColumns, kElement == Element::FP8, kJoint || kAlternate>;
 
  public:
   static constexpr bool kSingle = kTile.team == Team::Single;

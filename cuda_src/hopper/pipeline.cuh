@@ -205,6 +205,12 @@ __device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int a, int 
                : "memory");
 }
 
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int a, int b, int c, int d) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(a), "r"(b), "r"(c),
+               "r"(d)
+               : "memory");
+}
+
 /// Lets TMA see what this warp has written to shared memory.
 __device__ __forceinline__ void publish_to_tma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/kernel.h"
+#include "hopper/column_factors.h"
 #include "host/context.h"
 #include "products/offer.h"
 
@@ -8,8 +9,10 @@
 
 namespace hotgraph::cuda {
 
-void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& offers);
-void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers);
+void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& offers,
+                      const ColumnFactors& factors = {});
+void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers,
+                          const ColumnFactors& factors = {});
 void offer_few_channel_convolution(const Context& context, const Problem& problem, Offers& offers);
 Selection select_hopper_attention(const Context& context, const Problem& problem);
 

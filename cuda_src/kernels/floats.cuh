@@ -3,6 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "base/dtype.h"
@@ -53,6 +54,12 @@ __device__ __forceinline__ void store_float(void* base, DType dtype, int64_t ind
   } else {
     static_cast<uint16_t*>(base)[index] = narrow(value, dtype);
   }
+}
+
+/// Starts to bring an element's line into L1. It counts as a read in the rules of dependent_launch.cuh.
+__device__ __forceinline__ void prefetch_line(const void* base, DType dtype, int64_t index) {
+  const std::byte* address = static_cast<const std::byte*>(base) + index * (dtype == DType::F32 ? 4 : 2);
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(address)) : "memory");
 }
 
 /// Reads the N elements from `index` on as one Vector. N is 1, 2, 4 or 8.

@@ -21,6 +21,7 @@ Selection select_pool(const Context& context, const Problem& problem);
 Selection select_region_pool(const Context& context, const Problem& problem);
 Selection select_reinterpret(const Context& context, const Problem& problem);
 Selection select_norm(const Context& context, const Problem& problem);
+Selection select_rotated_norm(const Context& context, const Problem& problem);
 Selection select_softmax(const Context& context, const Problem& problem);
 Selection select_one_row_product(const Context& context, const Problem& problem);
 Selection select_general_matmul(const Context& context, const Problem& problem);

@@ -1,12 +1,15 @@
 // LayerNorm and RMSNorm of many short rows, such as an image's pixels or a sequence's heads. A thread takes the same
 // eight columns of four rows, whose loads and reductions overlap. Bound by memory, so blocks start from the last rows,
-// which the kernel before has most likely left in L2.
+// which the kernel before has most likely left in L2. A rotation that follows gets its partners by shuffles.
+
+#include <optional>
 
 #include "device/row_geometry.h"
 #include "kernels/dependent_launch.cuh"
 #include "kernels/epilogue.cuh"
 #include "kernels/indexing.cuh"
 #include "kernels/rows.cuh"
+#include "kernels/select.h"
 #include "kernels/short_norm.h"
 
 namespace hotgraph::cuda {
@@ -15,6 +18,15 @@ namespace {
 constexpr int kRows = 4;
 constexpr int kThreads = 256;
 constexpr int kAxes = 3;
+
+struct Rotation {
+  const void *cos, *sin;
+  DType dtype;
+  bool interleaved;
+  int strides[kAxes];
+  /// How far apart the tables hold the members of a pair: 0 if they have one entry for both.
+  int member_stride;
+};
 
 struct ShortNormTask {
   const void* x;
@@ -25,7 +37,59 @@ struct ShortNormTask {
   FastDivisor sizes[kAxes - 1];  ///< Innermost first.
   int64_t strides[kAxes];
   op::Norm norm;
+  Rotation rotation;
 };
+
+using RowValues = float[kRowVector];
+
+template <class Stride>
+__device__ __forceinline__ Stride row_start(const ShortNormTask& task, const Stride (&strides)[kAxes], uint32_t row) {
+  row = min(row, task.rows - 1);
+  Stride start = 0;
+#pragma unroll
+  for (int axis = 0; axis < kAxes - 1; ++axis)
+    start += static_cast<Stride>(peel(row, task.sizes[axis])) * strides[axis];
+  return start + static_cast<Stride>(row) * strides[kAxes - 1];
+}
+
+/// Where a row of the tables has the entries for a thread's columns.
+__device__ __forceinline__ int table_column(const ShortNormTask& task, int column) {
+  const Rotation& rotation = task.rotation;
+  const int half = task.width / 2;
+  if (rotation.interleaved) return rotation.member_stride == 0 ? column / 2 : column;
+  return column < half ? column : column - half + rotation.member_stride;
+}
+
+__device__ __forceinline__ void load_table(const Rotation& rotation, const void* table, int index, RowValues& entries) {
+  if (!rotation.interleaved || rotation.member_stride != 0) return load_floats(table, rotation.dtype, index, entries);
+  float pairs[kRowVector / 2];
+  load_floats(table, rotation.dtype, index, pairs);
+#pragma unroll
+  for (int j = 0; j < kRowVector; ++j) entries[j] = pairs[j / 2];
+}
+
+/// By the whole warp.
+__device__ __forceinline__ void rotate(const ShortNormTask& task, int index, RowValues& values) {
+  const Rotation& rotation = task.rotation;
+  RowValues cos, sin, partners;
+  load_table(rotation, rotation.cos, index, cos);
+  load_table(rotation, rotation.sin, index, sin);
+  if (rotation.interleaved) {
+#pragma unroll
+    for (int j = 0; j < kRowVector; ++j) partners[j] = j % 2 == 0 ? -values[j + 1] : values[j - 1];
+  } else {
+    const unsigned lanes = task.width / (2 * kRowVector);
+    const bool low = threadIdx.x < lanes;
+#pragma unroll
+    for (int j = 0; j < kRowVector; ++j) {
+      const float other =
+          __shfl_sync(kAllLanes, values[j], low ? threadIdx.x + lanes : threadIdx.x - lanes, blockDim.x);
+      partners[j] = low ? -other : other;
+    }
+  }
+#pragma unroll
+  for (int j = 0; j < kRowVector; ++j) values[j] = fmaf(partners[j], sin[j], values[j] * cos[j]);
+}
 
 /// Gives every thread of a row the mean of `term` over it, for each of its rows.
 template <class Term>
@@ -46,25 +110,29 @@ __device__ __forceinline__ void row_means(const ShortNormTask& task, const float
   }
 }
 
-__global__ void __launch_bounds__(kThreads, 4) normalize_short_rows(const __grid_constant__ ShortNormTask task) {
+template <bool kRotates>
+__global__ void __launch_bounds__(kThreads, kRotates ? 3 : 4)
+    normalize_short_rows(const __grid_constant__ ShortNormTask task) {
   begin_kernel();
   const bool inside = threadIdx.x * kRowVector < task.width;
   const uint32_t column = inside ? threadIdx.x * kRowVector : 0;
   const uint32_t first = (gridDim.x - 1 - blockIdx.x) * kRows * blockDim.y + threadIdx.y;
 
   float values[kRows * kRowVector];
-  const auto row = [&](int i) -> float (&)[kRowVector] {
-    return *reinterpret_cast<float (*)[kRowVector]>(values + i * kRowVector);
-  };
-  with_stored_type<float>(task.x_type, [&](auto dtype) {
+  const auto row = [&](int i) -> RowValues& { return *reinterpret_cast<RowValues*>(values + i * kRowVector); };
+  int entries[kRows];
+  if constexpr (kRotates) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      uint32_t rest = min(first + i * blockDim.y, task.rows - 1);
-      int64_t start = column;
-#pragma unroll
-      for (int axis = 0; axis < kAxes - 1; ++axis) start += peel(rest, task.sizes[axis]) * task.strides[axis];
-      load_floats(task.x, dtype, start + rest * task.strides[kAxes - 1], row(i));
+      entries[i] = row_start(task, task.rotation.strides, first + i * blockDim.y) + table_column(task, column);
+      prefetch_line(task.rotation.cos, task.rotation.dtype, entries[i]);
+      prefetch_line(task.rotation.sin, task.rotation.dtype, entries[i]);
     }
+  }
+  with_stored_type<float>(task.x_type, [&](auto dtype) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      load_floats(task.x, dtype, row_start(task, task.strides, first + i * blockDim.y) + column, row(i));
   });
 
   float means[kRows];
@@ -83,48 +151,106 @@ __global__ void __launch_bounds__(kThreads, 4) normalize_short_rows(const __grid
 #pragma unroll
     for (int j = 0; j < kRowVector; ++j) row(i)[j] = fmaf(row(i)[j] * scale, gain[j], bias[j]);
   }
-  activate(values, op::Epilogue{.activation = task.norm.activation});
+  if constexpr (!kRotates) activate(values, op::Epilogue{.activation = task.norm.activation});
 
   with_stored_type<float>(task.result_type, [&](auto dtype) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
+      // Between the stores, so that only one row's tables are in registers.
+      if constexpr (kRotates) rotate(task, entries[i], row(i));
       const uint32_t number = first + i * blockDim.y;
       if (inside && number < task.rows) store_floats(task.result, dtype, int64_t{number} * task.width + column, row(i));
     }
   });
 }
 
-}  // namespace
-
-Selection select_short_norm(const Context& context, const Problem& problem) {
+bool has_short_rows(const Problem& problem, const RowGeometry& rows) {
   const RowTensors tensors = row_tensors(problem);
-  const RowGeometry rows = row_geometry(problem);
-  const auto& [x, gain, bias] = rows.strides;
-  const Strides zeros = Strides::filled(rows.shape.size(), 0);
-  if (!rows_move_in_vectors(problem) || tensors.width > kRowVector * kWarpSize || !fills_gpu(context, tensors) ||
-      tensors.rows >= FastDivisor::kLimit / 2 || rows.shape.size() > kAxes || gain != zeros || bias != zeros) {
-    return refuse("not many short rows with one gain");
-  }
+  return rows_move_in_vectors(problem) && tensors.width <= kRowVector * kWarpSize &&
+         tensors.rows < FastDivisor::kLimit / 2 && rows.shape.size() <= kAxes;
+}
 
+Selection accept_short_rows(const Problem& problem, const RowGeometry& rows, const std::optional<Rotation>& rotation) {
+  const RowTensors tensors = row_tensors(problem);
   ShortNormTask prepared{.x_type = tensors.x_type,
                          .result_type = tensors.result_type,
                          .rows = static_cast<uint32_t>(tensors.rows),
                          .width = static_cast<uint32_t>(tensors.width),
-                         .norm = std::get<op::Norm>(problem.op)};
+                         .norm = std::get<op::Norm>(problem.op),
+                         .rotation = rotation.value_or(Rotation{})};
   for (int axis = 0; axis < rows.shape.size(); ++axis) {
     if (axis < kAxes - 1) prepared.sizes[axis] = FastDivisor(rows.shape[-1 - axis]);
-    prepared.strides[axis] = x[-1 - axis];
+    prepared.strides[axis] = rows.strides[RowGeometry::kX][-1 - axis];
   }
   const unsigned lanes = std::bit_ceil(prepared.width / kRowVector);
   const LaunchShape shape{dim3(ceil_div(tensors.rows, kRows * kThreads / lanes)), dim3(lanes, kThreads / lanes)};
-  return accept("norm x8 of 4 rows", [prepared, shape](CudaStream& stream, const Arguments& arguments) {
+  const auto kernel = rotation ? normalize_short_rows<true> : normalize_short_rows<false>;
+  const char* name = rotation ? "norm x8 of 4 rows, rotated" : "norm x8 of 4 rows";
+  return accept(name, [prepared, kernel, shape](CudaStream& stream, const Arguments& arguments) {
     ShortNormTask task = prepared;
     task.x = arguments.inputs[0].as();
     task.result = arguments.result.as();
     task.gain = optional_input<float>(arguments, 1);
     task.bias = optional_input<float>(arguments, 2);
-    launch(stream, normalize_short_rows, shape, task);
+    task.rotation.cos = optional_input(arguments, op::RotatedNorm::kCos);
+    task.rotation.sin = optional_input(arguments, op::RotatedNorm::kSin);
+    launch(stream, kernel, shape, task);
   });
+}
+
+/// With the last two axes as one, of stride 1.
+Operand with_pairs_joined(Operand operand, const Shape& shape) {
+  const int rows = shape.size() - 2;
+  operand.strides = broadcast_strides(operand.shape, operand.strides, shape).sub(0, rows) + Strides{1};
+  operand.shape = shape.sub(0, rows) + Shape{shape[-2] * shape[-1]};
+  return operand;
+}
+
+}  // namespace
+
+Selection select_short_norm(const Context& context, const Problem& problem) {
+  const RowGeometry rows = row_geometry(problem);
+  const auto& [x, gain, bias] = rows.strides;
+  const Strides zeros = Strides::filled(rows.shape.size(), 0);
+  if (!has_short_rows(problem, rows) || !fills_gpu(context, row_tensors(problem)) || gain != zeros || bias != zeros) {
+    return refuse("not many short rows with one gain");
+  }
+  return accept_short_rows(problem, rows, std::nullopt);
+}
+
+Selection select_rotated_norm(const Context&, const Problem& problem) {
+  const auto& [norm, interleaved] = std::get<op::RotatedNorm>(problem.op);
+  const Shape& shape = problem.result.shape;
+  const Operand& x = problem.inputs[0];
+  const Operand& cos = problem.inputs[op::RotatedNorm::kCos];
+  const Operand& sin = problem.inputs[op::RotatedNorm::kSin];
+  const Strides table = broadcast_strides(cos.shape, cos.strides, shape);
+  const int64_t member_stride = table[interleaved ? -1 : -2];
+  const auto is_run = [&](const Strides& strides) { return strides[-1] == 1 && strides[-2] == shape[-1]; };
+  const auto has_vectors = [](const Operand& operand) { return !operand.present || aligned_for(operand, kRowVector); };
+  const bool one_for_both = member_stride == 0 && table[interleaved ? -2 : -1] == 1;
+  if (norm.activation != op::Activation::None || x.dtype == DType::F64 || cos.dtype == DType::F64 ||
+      sin.dtype != cos.dtype || !same_strides(shape, broadcast_strides(sin.shape, sin.strides, shape), table) ||
+      !is_run(x.strides) || !is_run(problem.result.strides) || !(one_for_both || is_run(table)) ||
+      (!interleaved && shape[-1] % kRowVector != 0) || !std::ranges::all_of(problem.inputs, has_vectors)) {
+    return refuse("the rows and their tables do not move in vectors");
+  }
+
+  // The tables' rows are found as those of a gain and a bias would be.
+  const Op plain = norm;
+  const std::array inputs{with_pairs_joined(x, shape), with_pairs_joined(cos, shape), with_pairs_joined(sin, shape)};
+  const Operand result = with_pairs_joined(problem.result, shape);
+  const Problem joined{plain, inputs, result};
+  const RowGeometry rows = row_geometry(joined);
+  if (!has_short_rows(joined, rows)) return refuse("not short rows that move in vectors");
+  Rotation rotation{.dtype = cos.dtype, .interleaved = interleaved, .member_stride = static_cast<int>(member_stride)};
+  for (int axis = 0; axis < rows.shape.size(); ++axis) {
+    const int64_t stride = rows.strides[RowGeometry::kGain][-1 - axis];
+    if (std::abs(stride) * rows.shape[-1 - axis] >= FastDivisor::kLimit / (kAxes + 1))
+      return refuse("the tables are huge");
+    rotation.strides[axis] = static_cast<int>(stride);
+  }
+  return accept_short_rows(joined, rows, rotation);
 }
 
 }  // namespace hotgraph::cuda

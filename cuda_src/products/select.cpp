@@ -14,7 +14,9 @@ namespace {
 /// An offer is timed unless its estimate is over this many times the best one.
 constexpr double kWorthTiming = 2;
 
-Offers offers_for(const Context& context, const Problem& problem) {
+}  // namespace
+
+Offers product_offers(const Context& context, const Problem& problem) {
   Offers offers;
   // Where FP8 is permitted it is used, so that the error does not depend on a race.
   offer_fp8_matmul(context, problem, offers);
@@ -26,10 +28,7 @@ Offers offers_for(const Context& context, const Problem& problem) {
   return offers;
 }
 
-}  // namespace
-
-Selection select_product(const Context& context, const Problem& problem) {
-  Offers offers = offers_for(context, problem);
+Selection quickest_offer(const Context& context, const Problem& problem, Offers offers) {
   std::ranges::stable_sort(offers, {}, &Offer::nanoseconds);
   std::vector<Selection> rivals;
   double limit = 0;
@@ -43,6 +42,10 @@ Selection select_product(const Context& context, const Problem& problem) {
   }
   if (rivals.empty()) return refuse("the tiled kernels take floats up to float32, in groups of whole vectors");
   return std::move(rivals.at(quickest_on_device(context, problem, rivals)));
+}
+
+Selection select_product(const Context& context, const Problem& problem) {
+  return quickest_offer(context, problem, product_offers(context, problem));
 }
 
 }  // namespace hotgraph::cuda

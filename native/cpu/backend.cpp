@@ -61,7 +61,7 @@ class CpuBackend final : public Backend {
           if constexpr (requires { cpu::select(context, problem, op); }) {
             return cpu::select(context, problem, op);
           } else {
-            return {nullptr, "leaves, views and Concat have no kernel"};
+            return {nullptr, "leaves, views, Concat and combined ops have no kernel"};
           }
         },
         problem.op);

@@ -39,9 +39,11 @@ double flops_of(const Problem& problem) {
             return results * static_cast<double>(std::ranges::count_if(map.program, is_arithmetic));
           },
           [&](const op::MatMul&) { return products(size(in[0], -1)); },
+          [&](const op::GatedProduct&) { return products(size(in[0], -1)); },
           [&](const op::BlockProduct&) { return products(size(in[0], -1)); },
           [&](const op::IntegerProduct&) { return products(size(in[1], -1)); },
           [&](const op::Conv&) { return products(count_of(in[1]) / size(in[1], 0)); },
+          [&](const op::NormedConv&) { return products(count_of(in[1]) / size(in[1], 0)); },
           [&](const op::Linear& linear) {
             return products(size(in[0], -1)) * (linear.gate == op::Activation::None ? 1 : 2);
           },
@@ -55,6 +57,7 @@ double flops_of(const Problem& problem) {
           [&](const op::Reduce&) { return count_of(in[0]); },
           [&](const op::Scan&) { return results; },
           [&](const op::Norm& norm) { return results * (norm.centre ? 7 : 4); },
+          [&](const op::RotatedNorm& rotated) { return results * (rotated.norm.centre ? 10 : 7); },
           [&](const op::Softmax&) { return results * 5; },
           [](const auto&) { return 0.0; },
       },
@@ -65,8 +68,10 @@ double Ceilings::* arithmetic_of(const Problem& problem) {
   if (problem.result.dtype == DType::F64) return &Ceilings::f64;
   if (holds<op::IntegerProduct>(problem.op)) return &Ceilings::i8;
   if (holds<op::Linear>(problem.op)) return &Ceilings::f16;
-  if (!holds<op::MatMul, op::Conv, op::Attention, op::BlockProduct>(problem.op)) return &Ceilings::f32;
-  const auto* product = std::get_if<op::MatMul>(&problem.op);
+  if (!holds<op::MatMul, op::Conv, op::Attention, op::BlockProduct, op::GatedProduct, op::NormedConv>(problem.op))
+    return &Ceilings::f32;
+  const auto* gated = std::get_if<op::GatedProduct>(&problem.op);
+  const auto* product = gated != nullptr ? &gated->product : std::get_if<op::MatMul>(&problem.op);
   if (product != nullptr && (product->fp8 || (problem.precision == Precision::FP8 && problem.inputs[1].constant))) {
     return &Ceilings::f8;
   }

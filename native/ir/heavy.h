@@ -20,8 +20,8 @@ struct Epilogue {
   bool residual_last = false;
 };
 
-/// Where MatMul and Conv have their inputs.
-enum HeavyInput : uint8_t { kData, kWeight, kBias, kResidual };
+/// Where MatMul and Conv have their inputs, and where a combined op has its gate or its gain.
+enum HeavyInput : uint8_t { kData, kWeight, kBias, kResidual, kFactors };
 
 /// A window that slides over one to three spatial axes.
 struct Window {

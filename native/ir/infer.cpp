@@ -382,6 +382,28 @@ class Inference {
     return with_epilogue(result, codes.shape[0]);
   }
 
+  TensorType operator()(const op::GatedProduct& op) const {
+    const TensorType result = (*this)(op.product);
+    require(has(op::kResidual), "a gated product needs a residual");
+    check_broadcast(op::kFactors, "gate", result);
+    return result;
+  }
+
+  TensorType operator()(const op::NormedConv& op) const {
+    const TensorType result = (*this)(op.conv);
+    check_vector(op::kFactors, "gain", result.shape[1]);
+    return result;
+  }
+
+  TensorType operator()(const op::RotatedNorm& op) const {
+    require(x().rank() >= 2 && is_float(x().dtype) && x().shape[op.interleaved ? -1 : -2] == 2, x(), " has no pairs");
+    check_vector(1, "gain", x().shape[-2] * x().shape[-1]);
+    check_vector(2, "bias", x().shape[-2] * x().shape[-1]);
+    check_broadcast(op::RotatedNorm::kCos, "cosine", x());
+    check_broadcast(op::RotatedNorm::kSin, "sine", x());
+    return x();
+  }
+
   bool same_type(DType a, DType b) const {
     return a == b || (floats_ == FloatTypes::Interchangeable && is_float(a) && is_float(b));
   }
@@ -418,6 +440,10 @@ class Inference {
     if (!has(i)) return;
     require(is_float(in(i).dtype) && in(i).shape == Shape{size}, "the ", name, " is ", in(i), ", expected ", size,
             " floats");
+  }
+  void check_broadcast(size_t i, std::string_view name, const TensorType& to) const {
+    require(is_float(in(i).dtype) && broadcast_shapes(in(i).shape, to.shape) == to.shape, "the ", name, ' ', in(i),
+            " does not fit ", to);
   }
   TensorType with_epilogue(const TensorType& result, int64_t columns) const {
     check_vector(op::kBias, "bias", columns);

@@ -105,7 +105,10 @@ std::string describe(const Op& op) {
           [](const op::RegionPool& o) { return cat("RegionPool ", nth(o.kind, {"average", "largest_term", "max"})); },
           [](const op::Attention& o) {
             return cat("Attention", o.causal ? " causal" : "", o.zero_masked_rows ? " guarded" : "");
-          }},
+          },
+          [](const op::GatedProduct& o) { return describe(o.product); },
+          [](const op::NormedConv& o) { return cat(describe(o.conv), " and ", describe(o.norm)); },
+          [](const op::RotatedNorm& o) { return cat(describe(o.norm), " rotated"); }},
       op);
 }
 
@@ -173,7 +176,16 @@ void append_key(std::string& key, const Op& op) {
                         [&](const op::RegionPool& o) {
                           add_to_key(key, o.kind, o.half_pixel, o.height, o.width, o.samples, o.scale);
                         },
-                        [&](const op::Attention& o) { add_to_key(key, o.scale, o.causal, o.zero_masked_rows); }},
+                        [&](const op::Attention& o) { add_to_key(key, o.scale, o.causal, o.zero_masked_rows); },
+                        [&](const op::GatedProduct& o) { append_key(key, o.product); },
+                        [&](const op::NormedConv& o) {
+                          append_key(key, o.conv);
+                          append_key(key, o.norm);
+                        },
+                        [&](const op::RotatedNorm& o) {
+                          append_key(key, o.norm);
+                          add_to_key(key, o.interleaved);
+                        }},
              op);
 }
 

@@ -202,13 +202,39 @@ struct Attention {
   bool zero_masked_rows = false;
 };
 
+// ---- Combined ops. Each stands for two steps, and only once the back end has taken it with its final types and
+// strides. So a back end may refuse one for any reason, also that it would be no quicker.
+
+/// (a, b, bias?, residual, gate) gives residual + gate * MatMul(a, b, bias), where the gate broadcasts and the product
+/// has no activation. Kernels see what a MatMul's see, and any strides and float type on the gate.
+struct GatedProduct {
+  MatMul product;
+};
+
+/// (x, w, bias?, residual?, gain? [O]) gives the RMSNorm over the channels of a Conv that has neither an activation nor
+/// a shuffle. Kernels see what a Conv's see, and a Norm's gain.
+struct NormedConv {
+  Conv conv;
+  Norm norm;
+};
+
+/// (x [..., 2, P], gain? [2P], bias? [2P], cos, sin) takes the Norm over the last two axes, and turns each pair (u, v)
+/// into (u cos - v sin, v cos + u sin). With `interleaved`, x is [..., P, 2]. The tables broadcast to x. Kernels see
+/// a Norm's gain and bias, and any strides and float types on the others.
+struct RotatedNorm {
+  enum Input : uint8_t { kCos = 3, kSin };
+  Norm norm;
+  bool interleaved = false;
+};
+
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
-                        op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter, op::MatMul, op::Conv,
-                        op::Pool, op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention,
-                        op::Sample, op::Calibrate, op::IntegerProduct, op::BlockProduct, op::Recurrence, op::Tick,
-                        op::Suppress, op::Reinterpret, op::RegionPool>;
+using Op =
+    std::variant<op::Input, op::Const, op::Reshape, op::Permute, op::Slice, op::Broadcast, op::Concat, op::Map,
+                 op::Iota, op::Reduce, op::Scan, op::Sort, op::Gather, op::Scatter, op::MatMul, op::Conv, op::Pool,
+                 op::Norm, op::Softmax, op::Attention, op::Lookup, op::Linear, op::CachedAttention, op::Sample,
+                 op::Calibrate, op::IntegerProduct, op::BlockProduct, op::Recurrence, op::Tick, op::Suppress,
+                 op::Reinterpret, op::RegionPool, op::GatedProduct, op::NormedConv, op::RotatedNorm>;
 
 template <class... Kinds>
 bool holds(const Op& op) {

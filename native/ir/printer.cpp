@@ -20,9 +20,11 @@ std::string describe(const Node& node) {
   const auto mention = [&](size_t input, std::string_view name) {
     if (input < node.inputs.size() && node.inputs[input] != nullptr) text += cat(" +", name);
   };
-  if (node.is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct>()) {
+  if (node.is<op::MatMul, op::Conv, op::IntegerProduct, op::BlockProduct, op::GatedProduct, op::NormedConv>()) {
     mention(op::kBias, "bias");
+    if (node.is<op::GatedProduct>()) mention(op::kFactors, "gate");
     mention(op::kResidual, "residual");
+    if (node.is<op::NormedConv>()) mention(op::kFactors, "gain");
   } else if (const auto* linear = node.as<op::Linear>()) {
     for (size_t i = op::Linear::kFirstPart; i < node.inputs.size(); ++i) {
       const Quant format = linear->formats.at(i - op::Linear::kFirstPart);
@@ -31,7 +33,7 @@ std::string describe(const Node& node) {
     mention(op::Linear::kGain, "norm");
     mention(op::Linear::kBias, "bias");
     mention(op::Linear::kResidual, "residual");
-  } else if (node.is<op::Norm>()) {
+  } else if (node.is<op::Norm, op::RotatedNorm>()) {
     mention(1, "gain");
     mention(2, "bias");
   } else if (node.is<op::Attention>()) {

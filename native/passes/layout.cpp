@@ -32,8 +32,6 @@ Dims natural_order(const Node& node) {
   return Dims::axes(node.rank());
 }
 
-bool is_row_norm(const Node& node) { return node.is<op::Norm>() && node.as<op::Norm>()->groups == 0; }
-
 /// The order that the input of a Reshape must have for the Reshape to have `order`, if there is one.
 std::optional<Dims> order_before(const Node& reshape, const Dims& order) {
   const Shape& from = reshape.inputs[0]->shape;

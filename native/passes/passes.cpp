@@ -57,6 +57,7 @@ constexpr auto kPhases = std::to_array<Phase>({
        choose_layouts(b.graph(), target);
        order_for_memory(b.graph());
      }},
+    {"combine", true, FloatTypes::Interchangeable, combine_steps},
 });
 
 }  // namespace

@@ -17,6 +17,8 @@ struct Target {
   std::function<bool(const Node&)> accepts;
   /// Whether its IntegerProduct takes a zero point for the result.
   bool rounds_products = false;
+  /// Whether it takes this combined op, with the types and strides that it has. It may be empty.
+  std::function<bool(const Node&)> combines{};
   bool fuse = true;
   bool verify = false;
   /// An output may keep the order in which it is made, which its `strides` then tell, in place of row-major.

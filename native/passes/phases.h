@@ -9,6 +9,8 @@ inline bool is_convolution(const Node& node) {
   return node.is<op::Conv>() || (product != nullptr && product->window);
 }
 
+inline bool is_row_norm(const Node& node) { return node.is<op::Norm>() && node.as<op::Norm>()->groups == 0; }
+
 // Each of these takes a sorted graph and leaves it sorted.
 
 void keep_weights_quantized(Builder& b);
@@ -29,5 +31,6 @@ void fuse_maps(Graph& graph, const Target& target);
 void choose_storage_types(Graph& graph, const Target& target);
 void choose_layouts(Graph& graph, const Target& target);
 void order_for_memory(Graph& graph);
+void combine_steps(Builder& b, const Target& target);
 
 }  // namespace hotgraph::passes

@@ -74,7 +74,7 @@ void merge_projections(Builder& b) {
   std::vector<bool> needs_dense(graph.order().size());
   for (Value output : graph.outputs) needs_dense[storage_of(output)->index] = true;
   for (Value node : graph.order()) {
-    if (is_view(node->op) || (node->is<op::Norm>() && node->as<op::Norm>()->groups == 0) ||
+    if (is_view(node->op) || is_row_norm(*node) ||
         node->is<op::Attention, op::CachedAttention, op::Map, op::MatMul, op::Concat, op::Reduce>())
       continue;
     for (Value input : node->inputs) {

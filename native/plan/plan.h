@@ -100,6 +100,8 @@ Plan make_plan(const Graph& graph, Backend& backend, const PlanOptions& options)
 
 /// Whether the back end has a kernel for a composite, before its strides and storage types are chosen.
 bool has_kernel(Backend& backend, const Node& node, Precision precision);
+/// The same for a node whose types and strides are final, wherever a plan then puts its result.
+bool takes_as_placed(Backend& backend, const Node& node, Precision precision);
 
 /// A plan's steps with their addresses. It can be refilled without allocating.
 class Schedule {

@@ -21,6 +21,11 @@ struct Access {
   Location location;
 };
 
+/// `address` has the low bits that are known of it.
+Operand operand_at(const Node& node, const Shape& shape, size_t address) {
+  return {{node.dtype, shape}, node.strides, size_t{1} << std::countr_zero(address), true, node.is<op::Const>()};
+}
+
 /// The inputs that a value was made from, as far as a short search finds them.
 std::vector<int> inputs_behind(Value value) {
   constexpr size_t kMaxNodes = 32;
@@ -146,8 +151,7 @@ class Planner {
     // The host reads inputs and mapped weights where they lie.
     const bool in_place = backend_.is_host() && (location.slot == Slot::Input || storage->is<op::Const>());
     const size_t base = in_place ? size : location.slot == Slot::Input ? kInputAlignment : kAlignment;
-    const size_t alignment = size_t{1} << std::countr_zero(base | location.offset);
-    return {{{value->dtype, shape}, value->strides, alignment, true, value->is<op::Const>()}, location};
+    return {operand_at(*value, shape, base | location.offset), location};
   }
 
   void add_step(const Node& node, const Op& op, std::span<const Value> inputs, const Access& result) {
@@ -239,6 +243,17 @@ bool has_kernel(Backend& backend, const Node& node, Precision precision) {
     if (node.inputs[i] != nullptr) inputs[i] = dense(type, node.inputs[i]->shape);
   }
   return backend.select({node.op, inputs, dense(dtype, node.shape), precision}).kernel != nullptr;
+}
+
+bool takes_as_placed(Backend& backend, const Node& node, Precision precision) {
+  const auto placed = [](const Node& x) {
+    return operand_at(x, x.shape, kInputAlignment | static_cast<size_t>(x.offset) * size_of(x.dtype));
+  };
+  std::vector<Operand> inputs(node.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (node.inputs[i] != nullptr) inputs[i] = placed(*node.inputs[i]);
+  }
+  return backend.select({node.op, inputs, placed(node), precision}).kernel != nullptr;
 }
 
 }  // namespace hotgraph

@@ -96,8 +96,13 @@ Evaluator make_evaluator(std::shared_ptr<Backend> host) {
 }
 
 Target target_for(Backend& backend, Precision precision) {
-  return {[&backend, precision](DType declared) { return backend.compute_type(declared, precision); },
-          [&backend, precision](const Node& node) { return has_kernel(backend, node, precision); }, backend.is_host()};
+  Target target{[&backend, precision](DType declared) { return backend.compute_type(declared, precision); },
+                [&backend, precision](const Node& node) { return has_kernel(backend, node, precision); },
+                backend.is_host()};
+  if (!backend.is_host()) {
+    target.combines = [&backend, precision](const Node& node) { return takes_as_placed(backend, node, precision); };
+  }
+  return target;
 }
 
 }  // namespace hotgraph::detail

@@ -66,7 +66,8 @@ def test_the_diffusion_transformer(own_runtime, batch, precision, limit):
     inputs = [torch.randn(batch, 40, 128), torch.randn(batch, 128), angles.cos(), angles.sin()]
     steps = checked_steps(own_runtime, DiT(4, 128, 2), diffusion_transformer.step, inputs, precision, limit)
     kinds, counts = np.unique([step.op.split()[0] for step in steps if " 40," in step.result], return_counts=True)
-    assert dict(zip(kinds, counts, strict=True)) == {"Attention": 4, "Map": 4 * 4, "MatMul": 4 * 4, "Norm": 4 * 4}
+    maps = 2 if own_runtime.device.startswith("cuda") else 4  # There, the rotations are part of their norms.
+    assert dict(zip(kinds, counts, strict=True)) == {"Attention": 4, "Map": 4 * maps, "MatMul": 4 * 4, "Norm": 4 * 4}
 
 
 @pytest.mark.parametrize(
