@@ -93,7 +93,8 @@ def test_heads_are_normalized_and_rotated_where_they_lie(f, runtime, rotate, pre
     *steps, last = f.check(runtime, y, limit=LIMITS[precision], precision=precision).steps
 
     kinds = [step.op.split()[0] for step in steps if step.result != "float16[2, 11, 48]" or step.op != "Map copy"]
-    assert sorted(kinds) == ["Attention", "Map", "Map", "MatMul", "MatMul", "Norm", "Norm"]
+    rotations = [] if runtime.device.startswith("cuda") else ["Map", "Map"]  # There, they are part of their norms.
+    assert sorted(kinds) == ["Attention", *rotations, "MatMul", "MatMul", "Norm", "Norm"]
     assert len({step.result.partition("[")[0] for step in steps}) == 1
     assert last.op == "Map mul add"
 

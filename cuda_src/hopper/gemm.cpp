@@ -150,9 +150,10 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   gemm.a_.set_rows(tile.rows);
   gemm.b_.set_rows(a.b_rows / blocks_together);
 
-  gemm.function_ = element_ == Element::F16    ? hopper_function<Element::F16>(config.tile)
-                   : element_ == Element::BF16 ? hopper_function<Element::BF16>(config.tile)
-                                               : hopper_function<Element::FP8>(config.tile);
+  const bool factored = a.column_factors.use != ColumnFactors::Use::None;
+  gemm.function_ = element_ == Element::F16    ? hopper_function<Element::F16>(config.tile, factored)
+                   : element_ == Element::BF16 ? hopper_function<Element::BF16>(config.tile, factored)
+                                               : hopper_function<Element::FP8>(config.tile, factored);
   const int tiles = a.row_tiles * a.column_tiles;
   const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n;
   if (plain && (tile.team == Team::Single || tiles <= context.multiprocessors)) a.storing = Storing::Chunks;

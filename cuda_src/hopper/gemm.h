@@ -102,7 +102,7 @@ using HopperFunction = void (*)(HopperArguments);
 
 /// Each is compiled in a file of its own.
 template <Element kElement>
-HopperFunction hopper_function(size_t tile);
+HopperFunction hopper_function(size_t tile, bool factored);
 
 /// How the work is spread over the GPU.
 struct HopperConfig {

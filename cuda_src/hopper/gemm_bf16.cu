@@ -2,6 +2,6 @@
 
 namespace hotgraph::cuda {
 
-template HopperFunction hopper_function<Element::BF16>(size_t);
+template HopperFunction hopper_function<Element::BF16>(size_t, bool);
 
 }  // namespace hotgraph::cuda

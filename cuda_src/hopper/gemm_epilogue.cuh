@@ -88,13 +88,13 @@ class Slot {
   std::byte* data_;
 };
 
-/// Only a kLarge tile has ColumnFactors, since even skipping their code would delay a small one.
-template <int kDown, int kColumns, bool kScaled, bool kLarge>
+/// ColumnFactors have kernels of their own, since even skipping their code measured 2% on other products.
+template <int kDown, int kColumns, bool kScaled, bool kFactored>
 class PieceWriter {
   static constexpr int kAcross = kColumns / kPieceColumns;
   static constexpr int kPieces = kDown * kAcross;
   static constexpr int kLaneColumns = kPieceColumns / 4;
-  static constexpr bool kNorms = kLarge && !kScaled;
+  static constexpr bool kNorms = kFactored && !kScaled;
   using ByColumn = float[kLaneColumns];
 
  public:
@@ -107,11 +107,11 @@ class PieceWriter {
     first_row_ = first_row;
     first_column_ = first_column;
     fetch_vectors(0);
-    if (kLarge && factors().gate()) factors().prefetch_gate(first_row, first_column);
+    if (kFactored && factors().gate()) factors().prefetch_gate(first_row, first_column);
   }
 
-  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on. A large tile's first
-  /// round also brings that of the later ones to L2.
+  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on. With factors, the
+  /// first round also brings that of the later ones to L2.
   __device__ __forceinline__ void begin_round(int first = 0) const {
     if (lane_index() == 0) {
       await_stores();
@@ -125,7 +125,7 @@ class PieceWriter {
           });
         }
 #pragma unroll 1
-        for (int piece = count; kLarge && first == 0 && piece < kPieces; ++piece) {
+        for (int piece = count; kFactored && first == 0 && piece < kPieces; ++piece) {
           for_each_box(piece, slot(0), a_.residual_type,
                        [&](uint32_t, auto... coordinates) { prefetch_box(a_.residual_map, coordinates...); });
         }
@@ -155,7 +155,7 @@ class PieceWriter {
         if (i == piece) add_bias(&sums[i / kAcross][i % kAcross * kPieceColumns / 2], values);
       }
       if (piece + 1 < kPieces) fetch_vectors(piece + 1);
-      if (kLarge && factors().gate()) factors().apply_gate(values, top(piece), left(piece));
+      if (kFactored && factors().gate()) factors().apply_gate(values, top(piece), left(piece));
       if (a_.has_residual && began_round) await_residual(piece, nth);
       const DType held = singly() ? DType::F32 : a_.residual_type;
       if (a_.has_residual && !a_.epilogue.residual_last) slot(nth).add_to(values, held);

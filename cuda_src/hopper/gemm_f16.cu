@@ -2,6 +2,6 @@
 
 namespace hotgraph::cuda {
 
-template HopperFunction hopper_function<Element::F16>(size_t);
+template HopperFunction hopper_function<Element::F16>(size_t, bool);
 
 }  // namespace hotgraph::cuda

@@ -2,6 +2,6 @@
 
 namespace hotgraph::cuda {
 
-template HopperFunction hopper_function<Element::FP8>(size_t);
+template HopperFunction hopper_function<Element::FP8>(size_t, bool);
 
 }  // namespace hotgraph::cuda

@@ -15,7 +15,7 @@
 namespace hotgraph::cuda {
 
 /// One block: the stages, each warp's staging memory, and the barriers, in that order.
-template <size_t kIndex, Element kElement>
+template <size_t kIndex, Element kElement, bool kFactored>
 class GemmBlock {
   static constexpr HopperTile kTile = kHopperTiles[kIndex];
   static constexpr int kRows = kTile.rows;
@@ -25,7 +25,7 @@ class GemmBlock {
   static constexpr int kStepElements = kElement == Element::FP8 ? kSwizzleBytes : kSwizzleBytes / 2;
   static constexpr bool kJoint = kTile.team == Team::Joint;
   static constexpr bool kAlternate = kTile.team == Team::Alternate;
-  using Writer = PieceWriter<kDown, kColumns, kElement == Element::FP8, kJoint || kAlternate>;
+  using Writer = PieceWriter<kDown, kColumns, kElement == Element::FP8, kFactored>;
 
  public:
   static constexpr bool kSingle = kTile.team == Team::Single;
@@ -312,9 +312,13 @@ __global__ void __launch_bounds__(Block::kThreads, Block::kBlocksEach)
 }
 
 template <Element kElement>
-HopperFunction hopper_function(size_t tile) {
-  return [tile]<size_t... kIndices>(std::index_sequence<kIndices...>) {
-    return std::array<HopperFunction, sizeof...(kIndices)>{hopper_gemm<GemmBlock<kIndices, kElement>>...}.at(tile);
+HopperFunction hopper_function(size_t tile, bool factored) {
+  return [=]<size_t... kIndices>(std::index_sequence<kIndices...>) {
+    using Functions = std::array<HopperFunction, sizeof...(kIndices)>;
+    const Functions plain{hopper_gemm<GemmBlock<kIndices, kElement, false>>...};
+    const Functions with_factors{
+        hopper_gemm<GemmBlock<kIndices, kElement, kHopperTiles[kIndices].team != Team::Single>>...};
+    return (factored ? with_factors : plain).at(tile);
   }(std::make_index_sequence<kHopperTiles.size()>());
 }
 
