@@ -22,6 +22,7 @@ VENV ?= .venv
 CUDA ?= AUTO
 WERROR ?= OFF
 FUZZ_SECONDS ?= 600
+FUZZ_FLAGS ?= -O1
 FUZZ_TARGETS ?= gguf safetensors onnx
 FUZZ_CXX ?= $(or $(shell command -v clang++-19),clang++)
 
@@ -147,7 +148,7 @@ bench: $(INSTALLED) $(VENV)/.has-models $(VENV)/.has-llama-cpp
 
 fuzzers: $(VENV)/.has-build
 	$(BIN)/cmake -S tests/fuzz -B $(FUZZ) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
-	  -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_CXX_FLAGS=-O1
+	  -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_CXX_FLAGS='$(FUZZ_FLAGS)'
 	$(BIN)/cmake --build $(FUZZ) --target $(addprefix fuzz_,$(FUZZ_TARGETS))
 
 # An input that fails is left in $(FUZZ), and those that reached new code are kept for the next run.
@@ -189,7 +190,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: tools/requirements/%.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --requirement $<
+	$(BIN)/pip install --quiet --no-compile --requirement $<
 	@touch $@
 
 # pip compiles llama.cpp for this machine, which takes a few minutes even without the parts that go unused here.
