@@ -111,6 +111,27 @@ def convolve(x, weight, strides, dilations, pads):
     ],
 )
 def test_convolutions(runtime, shape, filters, size, strides, dilations, pads, shuffle, precision):
+    case = convolution_case(shape, filters, size, strides, dilations, pads, shuffle)
+    check(runtime, *case, precision, "hopper (conv|gemm)")
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "size", "dilations", "pads", "shuffle", "precision"),
+    [
+        ((1, 64, 270, 256), 64, (3, 3), (1, 1), (1, 1, 1, 1), 1, "f16"),
+        ((3, 40, 150, 157), 56, (3, 3), (2, 7), (2, 0, 1, 9), 1, "bf16"),
+        ((2, 72, 180, 190), 3, (3, 3), (1, 2), (1, 2, 1, 2), 1, "f16"),
+        ((2, 64, 130, 254), 12, (3, 3), (1, 1), (1, 1, 1, 1), 2, "f16"),
+        ((2, 136, 17, 20, 253), 64, (2, 3, 2), (1, 1, 3), (1, 1, 2, 0, 1, 1), 1, "f16"),
+        ((3, 128, 30001), 64, (3,), (5,), (5, 5), 1, "f16"),
+    ],
+)
+def test_windows_that_slide_over_a_stage(runtime, shape, filters, size, dilations, pads, shuffle, precision):
+    case = convolution_case(shape, filters, size, [1] * len(size), dilations, pads, shuffle)
+    check(runtime, *case, precision, "hopper conv .* sliding")
+
+
+def convolution_case(shape, filters, size, strides, dilations, pads, shuffle):
     x, bias = normal(*shape), normal(filters)
     weight = normal(filters, shape[1], *size) / (shape[1] * np.prod(size)).item() ** 0.5
     want = convolve(x, weight, strides, dilations, pads) + bias.reshape(-1, *[1] * len(size))
@@ -124,13 +145,15 @@ def test_convolutions(runtime, shape, filters, size, strides, dilations, pads, s
 
     nodes += [node("Add", [nodes[-1].output[0], "skip"], "y")]
     model = make_model(nodes, feeds, "y", {"weight": weight, "bias": bias})
-    check(runtime, model, feeds, want + feeds["skip"], precision, "hopper (conv|gemm)")
+    return model, feeds, want + feeds["skip"]
 
 
 @pytest.mark.parametrize(
     ("heads", "groups", "queries", "keys", "size", "value_size", "causal", "precision"),
     [
         (12, 12, 384, 1024, 128, 128, False, "f16"),
+        (40, 8, 500, 300, 128, 96, False, "bf16"),
+        (30, 30, 300, 260, 72, 128, False, "f16"),
         (12, 3, 333, 333, 64, 64, True, "f16"),
         (6, 6, 777, 777, 80, 72, True, "bf16"),
         (18, 1, 257, 515, 40, 40, False, "f16"),
@@ -148,6 +171,20 @@ def test_attention(runtime, heads, groups, queries, keys, size, value_size, caus
     want = softmax(np.where(np.tri(queries, keys, 0 if causal else keys, bool), scores, -np.inf)) @ v
     model = make_model([node("Attention", "q k v", "y", is_causal=int(causal))], feeds, "y", opset=23)
     check(runtime, model, feeds, want, precision, "hopper attention")
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("rise", [0.3, 2, 7, 40])
+def test_attention_to_scores_that_keep_rising(runtime, size, rise):
+    """By `rise` in each 128 keys for some queries. For the others they fall."""
+    q, k, v = (normal(1, 36, length, size, seed=i).astype(np.float16) for i, length in enumerate([256, 1100, 1100]))
+    q[..., 0] = np.where(np.arange(256) % 37 == 0, 8, -8)
+    k[..., 0] = np.arange(1100) * rise * size**0.5 / 1024
+    want = softmax(q.astype(np.float64) @ k.swapaxes(2, 3) / size**0.5) @ v
+    feeds = {"q": q, "k": k, "v": v}
+    check(
+        runtime, make_model([node("Attention", "q k v", "y")], feeds, "y", opset=23), feeds, want, "f16", "hopper att"
+    )
 
 
 @pytest.mark.parametrize(("keys", "mask_rows", "precision"), [(128, 1, "f16"), (391, 1, "bf16"), (260, 77, "f16")])

@@ -58,7 +58,10 @@ Selection select_hopper_attention(const Context& context, const Problem& problem
   prepared.causal = attributes.causal;
   prepared.zero_masked_rows = attributes.zero_masked_rows;
   prepared.mask_in_pairs = mask != nullptr && reads_in_pairs(*mask);
-  const LaunchShape shape{static_cast<unsigned>(blocks), chosen.threads, chosen.shared_bytes};
+  prepared.shares = static_cast<int>(blocks);
+  // Causal shares differ in length, so the GPU deals them out.
+  const int64_t launched = narrow || attributes.causal ? blocks : std::min<int64_t>(blocks, context.multiprocessors);
+  const LaunchShape shape{static_cast<unsigned>(launched), chosen.threads, chosen.shared_bytes};
   return accept(cat("hopper attention ", q.dtype == DType::F16 ? "f16 " : "bf16 ", chosen.queries, " queries"),
                 [=, queries = *queries, keys = *keys, values = *values](CudaStream& stream, const Arguments& given) {
                   AttentionArguments arguments = prepared;

@@ -15,6 +15,7 @@ struct AttentionArguments {
   const float* mask;
   int64_t result_strides[3], mask_strides[3];
   int queries, keys, value_size;
+  int shares;  ///< The query tiles of all heads.
   FastDivisor query_tiles, heads, heads_per_group;
   float scale;
   bool causal, zero_masked_rows;

@@ -2,6 +2,10 @@
 
 #include "hopper/gemm.h"
 
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
 #include "base/text.h"
 #include "device/packing.h"
 #include "hopper/select.h"
@@ -24,15 +28,26 @@ Operand with_one_tap(Operand matrix) {
   return matrix;
 }
 
-/// The result or the residual in pieces. Those of a shuffled image must each lie in one line and one run.
-std::optional<TensorMap> pieces_of(Operand tensor, const ResultRows& rows, int64_t m, int64_t n) {
+/// The result or the residual in pieces. Those of a shuffled image must each lie in one line and one run. With
+/// `padded_lines`, each line starts a piece.
+std::optional<TensorMap> pieces_of(Operand tensor, const ResultRows& rows, int64_t m, int64_t n, bool padded_lines) {
   const int64_t width = rows.width.value;
   const int64_t run = rows.run.value;
   const bool shuffled = run < n;
-  if (shuffled && (width % kPieceRows != 0 || run % kPieceColumns != 0)) return std::nullopt;
+  if (shuffled && ((!padded_lines && width % kPieceRows != 0) || run % kPieceColumns != 0)) return std::nullopt;
   tensor.shape = {m / width, width, n / run, run};
   tensor.strides = {width * rows.pitch + rows.line_gap, rows.pitch, rows.run_stride, 1};
-  return TensorMap::boxes(tensor, shuffled ? 1 : 0, kPieceRows);
+  return TensorMap::boxes(tensor, shuffled || padded_lines ? 1 : 0, kPieceRows);
+}
+
+/// Of the result and the residual. Neither has them unless both do.
+std::pair<std::optional<TensorMap>, std::optional<TensorMap>> pieces_of(const Problem& problem, const ResultRows& rows,
+                                                                        int64_t m, int64_t n, bool padded_lines) {
+  const std::optional<TensorMap> result = pieces_of(problem.result, rows, m, n, padded_lines);
+  const Operand* residual = optional_input(problem, op::kResidual);
+  if (!result || residual == nullptr) return {result, std::nullopt};
+  const std::optional<TensorMap> addend = pieces_of(*residual, rows, m, n, padded_lines);
+  return {addend ? result : std::nullopt, addend};
 }
 
 std::optional<HopperGemm> gemm_of(const Problem& problem) {
@@ -73,9 +88,7 @@ std::optional<HopperGemm> HopperGemm::of(const Problem& problem, const op::Epilo
   gemm.element_ = b.dtype == DType::F16 ? Element::F16 : b.dtype == DType::BF16 ? Element::BF16 : Element::FP8;
   gemm.a_ = *a;
   gemm.b_ = *weights;
-  gemm.result_ = pieces_of(problem.result, rows, m, n);
-  if (residual != nullptr) gemm.residual_ = pieces_of(*residual, rows, m, n);
-  if (residual != nullptr && !(gemm.result_ && gemm.residual_)) gemm.result_ = gemm.residual_ = std::nullopt;
+  std::tie(gemm.result_, gemm.residual_) = pieces_of(problem, rows, m, n, false);
 
   HopperArguments& arguments = gemm.arguments_;
   arguments.m = static_cast<int>(m);
@@ -86,11 +99,17 @@ std::optional<HopperGemm> HopperGemm::of(const Problem& problem, const op::Epilo
   const Operand* bias = optional_input(problem, op::kBias);
   arguments.constant_vectors = gemm.element_ != Element::FP8 && (bias == nullptr || bias->constant);
   arguments.result_rows = rows;
-  arguments.result_type = problem.result.dtype;
+  arguments.line_rows = std::numeric_limits<int>::max();
   arguments.storing = gemm.result_ ? Storing::Boxes : Storing::Singly;
-  arguments.has_residual = residual != nullptr;
-  arguments.residual_type = residual != nullptr ? residual->dtype : problem.result.dtype;
-  const bool narrow = gemm.result_ && is_half(arguments.result_type) && is_half(arguments.residual_type);
+  arguments.finish = {
+      .result_type = problem.result.dtype,
+      .activation = epilogue.activation,
+      .has_residual = residual != nullptr,
+      .residual_type = residual != nullptr ? residual->dtype : DType::F32,
+      .residual_last = residual != nullptr && epilogue.residual_last && epilogue.activation != op::Activation::None,
+      .regular = gemm.result_ && n % kPieceColumns == 0 && (bias == nullptr || aligned_for(*bias, 2))};
+  const bool narrow =
+      gemm.result_ && is_half(problem.result.dtype) && (residual == nullptr || is_half(residual->dtype));
   arguments.slot_bytes = narrow ? kWideSlotBytes / 2 : kWideSlotBytes;
   arguments.epilogue = epilogue;
   return gemm;
@@ -110,9 +129,17 @@ std::optional<HopperGemm> HopperGemm::of_convolution(const Problem& problem) {
   const std::optional<TensorMap> a = is_pointwise(g) ? TensorMap::boxes(pixels, 0, 1) : TensorMap::windows(x, g);
   std::optional<HopperGemm> gemm = of(problem, conv.epilogue, ResultRows(g, conv.shuffle), m, a,
                                       packed_rows(x.dtype, g.out_channels, g.taps(), g.in_channels));
-  if (gemm && !is_pointwise(g)) {
-    gemm->arguments_.image_rank = gemm->a_.rank();
-    gemm->arguments_.window = WindowRows(g, g.in_channels);
+  if (!gemm || is_pointwise(g)) return gemm;
+  gemm->arguments_.image_rank = gemm->a_.rank();
+  gemm->arguments_.window = WindowRows(g, g.in_channels);
+
+  const Sliding sliding{static_cast<int>(g.size[2]), static_cast<int>(g.dilations[2]), static_cast<int>(g.out[2])};
+  if (sliding.taps > 1 && g.strides[2] == 1 && a->takes_width(round_up(sliding.width + sliding.reach(), kPieceRows))) {
+    gemm->arguments_.sliding = sliding;
+    ResultRows lines = gemm->arguments_.result_rows;
+    lines.width = FastDivisor(sliding.width);
+    if (gemm->result_)
+      std::tie(gemm->result_lines_, gemm->residual_lines_) = pieces_of(problem, lines, m, g.out_channels, true);
   }
   return gemm;
 }
@@ -131,11 +158,44 @@ std::optional<HopperGemm> HopperGemm::of_runs(const Problem& problem, const Oper
   return gemm;
 }
 
+void HopperGemm::use_factors(const ColumnFactors& factors) {
+  arguments_.column_factors = factors;
+  arguments_.finish.use = factors.use;
+  arguments_.finish.factor_type = factors.dtype;
+}
+
+void HopperGemm::slide(const HopperTile& tile) {
+  HopperArguments& a = arguments_;
+  const Sliding& sliding = a.sliding;
+  const int padded = sliding.padded_width(tile);
+  a.m = a.m / sliding.width * padded;
+  a.steps /= sliding.taps;
+  a.window.size[2] = FastDivisor(1);
+  a.window.out[2] = a.result_rows.width = FastDivisor(padded);
+  a.result_rows.line_gap -= (padded - sliding.width) * a.result_rows.pitch;
+  a.line_rows = sliding.width;
+  a.step_taps = sliding.taps;
+  a.a_rows += sliding.reach();
+  a.b_at = sliding.rows(tile) * kSwizzleBytes;
+  a.stage_bytes = sliding.stage_bytes(tile);
+  a.barriers_at = a.b_at - kBarrierBytes;
+  a_.set_width(std::max(padded, sliding.width + sliding.reach()));
+  result_ = result_lines_;
+  residual_ = residual_lines_;
+}
+
 HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& config) const {
   const HopperTile& tile = kHopperTiles.at(config.tile);
   const int blocks_together = config.paired ? 2 : 1;
   HopperGemm gemm = *this;
   HopperArguments& a = gemm.arguments_;
+  const int staging_bytes = tile.writing_warps() * config.staging_bytes;
+  a.step_taps = 1;
+  a.a_rows = tile.rows;
+  a.b_at = tile.rows * kSwizzleBytes;
+  a.stage_bytes = tile.stage_bytes();
+  a.barriers_at = config.stages * a.stage_bytes + staging_bytes;
+  if (config.slides) gemm.slide(tile);
   a.row_tiles = round_up(ceil_div(a.m, tile.rows), blocks_together);
   a.column_tiles = ceil_div(a.n, tile.columns);
   a.band_tiles = FastDivisor(int64_t{kBandHeight} * a.column_tiles);
@@ -147,30 +207,36 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   a.b_rows = std::min(tile.columns, a.n);
   a.staging_bytes = config.staging_bytes;
   a.slots = a.staging_bytes / a.slot_bytes;
-  gemm.a_.set_rows(tile.rows);
+  gemm.a_.set_rows(a.a_rows);
   gemm.b_.set_rows(a.b_rows / blocks_together);
 
   const bool factored = a.column_factors.use != ColumnFactors::Use::None;
+  const auto place_among = [&](const auto& usual) {
+    return static_cast<int>(std::ranges::find(usual, a.finish) - usual.begin());
+  };
+  a.usual_finish = factored ? place_among(usual_finishes<true>(half_of(element_)))
+                            : place_among(usual_finishes<false>(half_of(element_)));
   gemm.function_ = element_ == Element::F16    ? hopper_function<Element::F16>(config.tile, factored)
                    : element_ == Element::BF16 ? hopper_function<Element::BF16>(config.tile, factored)
                                                : hopper_function<Element::FP8>(config.tile, factored);
   const int tiles = a.row_tiles * a.column_tiles;
-  const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n;
+  const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n && !config.slides;
   if (plain && (tile.team == Team::Single || tiles <= context.multiprocessors)) a.storing = Storing::Chunks;
   // Beside another block, a rehearsal measured slower.
   a.rehearses = a.storing == Storing::Chunks && tiles * config.splits <= context.multiprocessors;
   const int resident = context.multiprocessors / blocks_together * blocks_together;
   gemm.shape_ = {
       dim3(tile.team == Team::Single ? tiles : std::min(tiles, resident), config.splits), tile.threads(),
-      static_cast<size_t>(config.stages * tile.stage_bytes() + tile.writing_warps() * a.staging_bytes + kBarrierBytes),
+      static_cast<size_t>(config.stages * a.stage_bytes + staging_bytes + (config.slides ? 0 : kBarrierBytes)),
       dim3(blocks_together, config.splits)};
   gemm.shape_ = spread(context, gemm.shape_);
   const std::array elements{"f16", "bf16", "fp8"};
   const std::array uses{"", " gated", " normed"};
-  gemm.name_ = cat("hopper ", a.image_rank > 0 ? "conv " : "gemm ", elements.at(static_cast<size_t>(element_)), ' ',
-                   tile.rows, 'x', tile.columns, 'x', config.stages, tile.team == Team::Alternate ? " in turns" : "",
-                   config.paired ? " paired" : "", config.splits > 1 ? cat(" split ", config.splits) : "",
-                   uses.at(static_cast<size_t>(a.column_factors.use)));
+  gemm.name_ =
+      cat("hopper ", a.image_rank > 0 ? "conv " : "gemm ", elements.at(static_cast<size_t>(element_)), ' ', tile.rows,
+          'x', tile.columns, 'x', config.stages, tile.team == Team::Alternate ? " in turns" : "",
+          config.slides ? " sliding" : "", config.paired ? " paired" : "",
+          config.splits > 1 ? cat(" split ", config.splits) : "", uses.at(static_cast<size_t>(a.column_factors.use)));
   return gemm;
 }
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "hopper/column_factors.h"
+#include "hopper/finish.h"
 #include "hopper/tensor_map.h"
 #include "host/launch.h"
 #include "kernels/result_rows.h"
@@ -16,6 +16,8 @@ inline constexpr int64_t kLeastChannels = 16;
 
 /// The operands' type. FP8 is E4M3, and is uint8 to all but the tensor cores.
 enum class Element : uint8_t { F16, BF16, FP8 };
+
+constexpr DType half_of(Element element) { return element == Element::BF16 ? DType::BF16 : DType::F16; }
 
 /// How a block's consumers, which are warpgroups, share its tiles.
 enum class Team : uint8_t {
@@ -63,6 +65,24 @@ inline constexpr int kMostStages = 16;
 /// Tiles run down a band of this many and then across it, so that those in flight share their operands in L2.
 inline constexpr int kBandHeight = 16;
 
+/// A convolution's window can slide over a stage: a step then loads some pixels more than its tile has, and multiplies
+/// them by each tap of one row of the window. Lines are padded, so that no window of a real pixel runs into the next.
+struct Sliding {
+  int taps = 0;  ///< 0 if it cannot.
+  int dilation = 0;
+  int width = 0;  ///< Of the result.
+
+  constexpr int reach() const { return (taps - 1) * dilation; }
+  /// For a in a stage. The barriers take the last rows of the first one, since there may be no other room.
+  constexpr int rows(const HopperTile& tile) const {
+    return round_up(tile.rows + reach() + kBarrierBytes / kSwizzleBytes, 8);
+  }
+  constexpr int stage_bytes(const HopperTile& tile) const { return (rows(tile) + taps * tile.columns) * kSwizzleBytes; }
+  constexpr int padded_width(const HopperTile& tile) const {
+    return width % tile.rows == 0 ? width : round_up(width + reach(), kPieceRows);
+  }
+};
+
 /// result = epilogue(a b'), for a [m, taps, depth] and b [n, taps, depth].
 struct HopperArguments {
   CUtensorMap a, b;
@@ -73,6 +93,7 @@ struct HopperArguments {
   /// 0 where a is a matrix, and otherwise the rank of its map of windows.
   int image_rank;
   WindowRows window;
+  Sliding sliding;
   bool constant_b, constant_vectors;  ///< The vectors are the bias and the scales.
 
   int row_tiles, column_tiles;
@@ -80,7 +101,9 @@ struct HopperArguments {
   FastDivisor stages;
   bool paired, rehearses;
   int steps_per_block;
-  int b_rows;  ///< That arrive in each stage.
+  int b_rows;  ///< That arrive for each tap.
+  /// For tiles that take turns. Without sliding, a step has one tap, and these follow from the tile.
+  int step_taps, a_rows, b_at, stage_bytes, barriers_at;
   /// Each warp has `staging_bytes` of shared memory, as slots for pieces of the residual and the result.
   int staging_bytes, slot_bytes, slots;
 
@@ -91,8 +114,9 @@ struct HopperArguments {
   const void* residual;
   Storing storing;
   ResultRows result_rows;
-  DType result_type, residual_type;
-  bool has_residual;
+  int line_rows;  ///< How many of each `result_rows.width` are not padding.
+  Finish finish;
+  int usual_finish;  ///< Its place among them, or beyond.
   op::Epilogue epilogue;
   ColumnFactors column_factors;
   const void* factors;
@@ -112,6 +136,7 @@ struct HopperConfig {
   /// Two blocks with the same columns each fetch half of b for both.
   bool paired = false;
   int splits = 1;  ///< The blocks of a cluster that share one tile, each taking a part of the steps.
+  bool slides = false;
   double nanoseconds = 0;
 };
 
@@ -129,7 +154,7 @@ class HopperGemm {
   /// A Conv whose windows each lie in one run of `runs` [images, height, width, run], as its packed weights do.
   static std::optional<HopperGemm> of_runs(const Problem& problem, const Operand& runs);
 
-  void use_factors(const ColumnFactors& factors) { arguments_.column_factors = factors; }
+  void use_factors(const ColumnFactors& factors);
   std::vector<HopperConfig> configs(const Context& context) const { return hopper_configs(context, arguments_); }
   /// A copy that can be launched.
   HopperGemm configured(const Context& context, const HopperConfig& config) const;
@@ -146,10 +171,13 @@ class HopperGemm {
   static std::optional<HopperGemm> of(const Problem& problem, const op::Epilogue& epilogue, const ResultRows& rows,
                                       int64_t m, const std::optional<TensorMap>& a, const Operand& b);
 
+  void slide(const HopperTile& tile);
+
   Element element_ = Element::F16;
   HopperArguments arguments_{};
   TensorMap a_, b_;
   std::optional<TensorMap> result_, residual_;
+  std::optional<TensorMap> result_lines_, residual_lines_;  ///< For sliding.
   HopperFunction function_ = nullptr;
   LaunchShape shape_;
   std::string name_;

@@ -43,11 +43,15 @@ constexpr double kReachOfFours = 120.0 / 132;
 /// Long runs are bound by power, and take this much longer for each KiB that a step of 128 by 128 reads from L2.
 constexpr double kPowerPerKib = 0.004;
 constexpr double kPairStart = 300;
+/// For each tap. The narrow tile is bound by shared memory.
+constexpr double kSlidingStep = 300;
+constexpr double kNarrowSlidingStep = 410;
 
 int pieces_of(const HopperTile& tile) { return tile.consumer_rows() / 64 * (tile.columns / kPieceColumns); }
 
-int64_t tile_count(const HopperArguments& a, const HopperTile& tile) {
-  return int64_t{ceil_div(a.m, tile.rows)} * ceil_div(a.n, tile.columns);
+int64_t tile_count(const HopperArguments& a, const HopperTile& tile, bool slides = false) {
+  const int64_t rows = slides ? int64_t{a.m} / a.sliding.width * a.sliding.padded_width(tile) : a.m;
+  return ceil_div(rows, tile.rows) * ceil_div(a.n, tile.columns);
 }
 
 int stages_within(const HopperTile& tile, int blocks_each, int staging_bytes) {
@@ -57,20 +61,22 @@ int stages_within(const HopperTile& tile, int blocks_each, int staging_bytes) {
 
 double epilogue_factor(const HopperArguments& a, const HopperConfig& config) {
   const int rounds = ceil_div(pieces_of(kHopperTiles.at(config.tile)) * a.slot_bytes, config.staging_bytes);
-  const double singly = a.storing == Storing::Singly ? std::min(a.n / 64.0, 1.0) * (a.has_residual ? 2 : 1) : 0;
+  const double singly = a.storing == Storing::Singly ? std::min(a.n / 64.0, 1.0) * (a.finish.has_residual ? 2 : 1) : 0;
   const bool transcendental = a.epilogue.activation > op::Activation::Clamp;
   const bool normalizes = a.column_factors.use == ColumnFactors::Use::Norm;
   return 1 + (transcendental ? 0.25 : 0) + (normalizes ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
-         (a.has_residual ? 0.12 * rounds : 0) + singly;
+         (a.finish.has_residual ? 0.12 * rounds : 0) + singly;
 }
 
 double estimated_time(const Context& context, const HopperArguments& a, const HopperConfig& config) {
   const HopperTile& tile = kHopperTiles.at(config.tile);
   const int steps = ceil_div(a.steps, config.splits);
-  const double each = static_cast<double>(tile_count(a, tile) * config.splits) /
+  const double each = static_cast<double>(tile_count(a, tile, config.slides) * config.splits) /
                       (context.multiprocessors * (config.splits == 4 ? kReachOfFours : 1));
   const TileCost& cost = tile.consumers() == 1 && each <= kUncrowdedBlocks ? kUncrowdedCost : kCosts.at(config.tile);
-  const double loop = steps * cost.step * (steps > config.stages ? 1 + kShallowRing / config.stages : 1);
+  const double loop = config.slides
+                          ? steps * (tile.columns == kPieceColumns ? kNarrowSlidingStep : kSlidingStep)
+                          : steps * cost.step * (steps > config.stages ? 1 + kShallowRing / config.stages : 1);
   const double epilogue = cost.epilogue * epilogue_factor(a, config);
   const double waves = std::ceil(each);
   if (tile.team == Team::Single) {
@@ -85,7 +91,8 @@ double estimated_time(const Context& context, const HopperArguments& a, const Ho
   const double work = tile.team == Team::Joint
                           ? waves * (loop + epilogue)
                           : std::max(waves * loop + epilogue, std::ceil(waves / 2) * (loop + epilogue));
-  const double kib = 2048.0 / tile.columns + (config.paired ? 1024.0 : 2048.0) / tile.rows;
+  const double kib =
+      2048.0 / tile.columns / (config.slides ? a.sliding.taps : 1) + (config.paired ? 1024.0 : 2048.0) / tile.rows;
   return kPersistentStart + kNoEarlyStart + (config.paired ? kPairStart : 0) +
          work * (waves > 2 ? 1 + kPowerPerKib * (kib - 24) : 1);
 }
@@ -95,7 +102,7 @@ bool takes_factors(const HopperArguments& a, const HopperTile& tile) {
   if (a.column_factors.use == ColumnFactors::Use::None) return true;
   if (tile.team == Team::Single) return false;
   return a.column_factors.use == ColumnFactors::Use::Gate ||
-         (a.n <= tile.columns && (!a.has_residual || tile.columns == kPieceColumns));
+         (a.n <= tile.columns && (!a.finish.has_residual || tile.columns == kPieceColumns));
 }
 
 /// With room for a whole tile's pieces, and with less room and a stage more.
@@ -109,6 +116,22 @@ void add_persistent(const HopperArguments& a, size_t index, std::vector<HopperCo
     configs.push_back({index, stages, staging});
     if (a.m > tile.rows && a.n >= tile.columns) configs.push_back({index, stages, staging, true});
   }
+}
+
+void add_sliding(const HopperArguments& a, size_t index, std::vector<HopperConfig>& configs) {
+  const HopperTile& tile = kHopperTiles.at(index);
+  if (a.sliding.taps == 0 || tile_count(a, tile, true) * tile.rows >= FastDivisor::kLimit / 2) return;
+  const int room = kSharedBytes - kReservedBytes;
+  const int stages = (room - tile.writing_warps() * kWideSlotBytes) / a.sliding.stage_bytes(tile);
+  if (stages < 3) return;
+  const int slots = (room - stages * a.sliding.stage_bytes(tile)) / (tile.writing_warps() * a.slot_bytes);
+  HopperConfig config{.tile = index,
+                      .stages = stages,
+                      .staging_bytes = std::min(slots, pieces_of(tile)) * a.slot_bytes,
+                      .slides = true};
+  configs.push_back(config);
+  config.paired = a.m > tile.rows && a.n >= tile.columns;
+  if (config.paired) configs.push_back(config);
 }
 
 /// With one, two and three blocks on a multiprocessor.
@@ -139,6 +162,7 @@ std::vector<HopperConfig> hopper_configs(const Context& context, const HopperArg
       add_single(context, arguments, index, configs);
     } else if (tile.columns < 2 * round_up(arguments.n, kPieceColumns)) {
       add_persistent(arguments, index, configs);
+      if (tile.team == Team::Alternate) add_sliding(arguments, index, configs);
     }
   }
   for (HopperConfig& config : configs) config.nanoseconds = estimated_time(context, arguments, config);

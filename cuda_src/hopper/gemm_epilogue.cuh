@@ -89,11 +89,12 @@ class Slot {
 };
 
 /// ColumnFactors have kernels of their own, since even skipping their code measured 2% on other products.
-template <int kDown, int kColumns, bool kScaled, bool kFactored>
+template <int kDown, int kColumns, Element kElement, bool kFactored>
 class PieceWriter {
   static constexpr int kAcross = kColumns / kPieceColumns;
   static constexpr int kPieces = kDown * kAcross;
   static constexpr int kLaneColumns = kPieceColumns / 4;
+  static constexpr bool kScaled = kElement == Element::FP8;
   static constexpr bool kNorms = kFactored && !kScaled;
   using ByColumn = float[kLaneColumns];
 
@@ -106,73 +107,117 @@ class PieceWriter {
   __device__ __forceinline__ void begin_tile(int first_row, int first_column) {
     first_row_ = first_row;
     first_column_ = first_column;
-    fetch_vectors(0);
-    if (kFactored && factors().gate()) factors().prefetch_gate(first_row, first_column);
+    fetch_vectors(a_.finish, 0);
+    if (const Factors factors(a_, a_.finish); kFactored && factors.gate())
+      factors.prefetch_gate(first_row, first_column);
   }
 
-  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on. With factors, the
-  /// first round also brings that of the later ones to L2.
-  __device__ __forceinline__ void begin_round(int first = 0) const {
+  /// With factors, the first round also brings the residual of the later ones to L2.
+  __device__ __forceinline__ void begin_round() const {
+    begin_round(a_.finish, 0);
+    if (!kFactored || !a_.finish.has_residual || singly(a_.finish)) return;
+    if (lane_index() == 0) {
+#pragma unroll 1
+      for (int piece = a_.slots; piece < kPieces; ++piece) {
+        for_each_box(piece, slot(0), a_.finish.residual_type,
+                     [&](uint32_t, auto... coordinates) { prefetch_box(a_.residual_map, coordinates...); });
+      }
+    }
+    __syncwarp();
+  }
+
+  /// Without begin_round(), a residual is whatever the slot holds.
+  template <size_t kNth = 0>
+  __device__ __forceinline__ void write(const Sums& sums, bool began_round = true) {
+    if constexpr (kNth < usual_finishes<kFactored>(DType::F16).size()) {
+      constexpr Finish kFinish = usual_finishes<kFactored>(half_of(kElement))[kNth];
+      if ((kNorms || kFinish.use != ColumnFactors::Use::Norm) && a_.usual_finish == kNth) {
+        return write_pieces(kFinish, sums, began_round);
+      }
+      write<kNth + 1>(sums, began_round);
+    } else {
+      Finish any = a_.finish;
+      any.regular = false;
+      write_pieces(any, sums, began_round);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ bool singly(const Finish& finish) const {
+    return !finish.regular && a_.storing == Storing::Singly;
+  }
+  __device__ __forceinline__ int top(int piece) const { return first_row_ + piece % kDown * kProductRows; }
+  __device__ __forceinline__ int left(int piece) const { return first_column_ + piece / kDown * kPieceColumns; }
+  __device__ __forceinline__ Slot slot(int nth) const { return Slot(staging_ + nth * a_.slot_bytes); }
+
+  /// Waits until the slots are free, and sends for the residual of the pieces from `first` on.
+  __device__ __forceinline__ void begin_round(const Finish& finish, int first) const {
     if (lane_index() == 0) {
       await_stores();
-      if (a_.has_residual && !singly()) {
+      if (finish.has_residual && !singly(finish)) {
         const int count = min(a_.slots, kPieces - first);
-        arrival_.arrive_expecting(count * Slot::kBoxBytes * (a_.residual_type == DType::F32 ? 2 : 1));
+        arrival_.arrive_expecting(count * Slot::kBoxBytes * (finish.residual_type == DType::F32 ? 2 : 1));
 #pragma unroll 1
         for (int i = 0; i < count; ++i) {
-          for_each_box(first + i, slot(i), a_.residual_type, [&](uint32_t box, auto... coordinates) {
+          for_each_box(first + i, slot(i), finish.residual_type, [&](uint32_t box, auto... coordinates) {
             BoxCopy{box, &a_.residual_map, arrival_}.box(coordinates...);
           });
-        }
-#pragma unroll 1
-        for (int piece = count; kFactored && first == 0 && piece < kPieces; ++piece) {
-          for_each_box(piece, slot(0), a_.residual_type,
-                       [&](uint32_t, auto... coordinates) { prefetch_box(a_.residual_map, coordinates...); });
         }
       }
     }
     __syncwarp();
   }
 
-  /// Without begin_round(), a residual is whatever the slot holds. The loop is not unrolled, so that there is one copy
-  /// of the epilogue's code.
-  __device__ __forceinline__ void write(const Sums& sums, bool began_round = true) {
+  /// Has TMA store the pieces from `first` to `last`. They share a fence, which takes about as long as a piece.
+  __device__ __forceinline__ void end_round(const Finish& finish, int first, int last) const {
+    publish_to_tma();
+    if (lane_index() == 0) {
+#pragma unroll 1
+      for (int piece = first; piece <= last; ++piece) {
+        for_each_box(piece, slot(piece - first), finish.result_type,
+                     [&](uint32_t box, auto... coordinates) { store_box(a_.result_map, box, coordinates...); });
+      }
+      commit_stores();
+    }
+    __syncwarp();
+  }
+
+  /// The loop is not unrolled, so that each finish has one copy of its code.
+  __device__ __forceinline__ void write_pieces(const Finish finish, const Sums& sums, bool began_round) {
+    const Factors factors(a_, finish);
+    const DType held = singly(finish) ? DType::F32 : finish.residual_type;
+    op::Epilogue epilogue = a_.epilogue;
+    epilogue.activation = finish.activation;
     ByRow norm_scales[kDown] = {};
-    if (kNorms && kAcross > 1 && factors().norm()) {
+    if (kNorms && kAcross > 1 && factors.norm()) {
 #pragma unroll
-      for (int i = 0; i < kDown; ++i) factors().template find_scales<true>(sums[i], norm_scales[i]);
+      for (int i = 0; i < kDown; ++i) factors.template find_scales<true>(sums[i], norm_scales[i]);
     }
 #pragma unroll 1
-    for (int piece = 0, nth = 0; piece < kPieces; ++piece, ++nth) {
-      if (nth == a_.slots) {
-        publish_to_tma();
-        begin_round(piece);
-        nth = 0;
+    for (int piece = 0, nth = 0; piece < kPieces; ++piece, nth = nth + 1 == a_.slots ? 0 : nth + 1) {
+      const bool next_round = piece > 0 && nth == 0;
+      if (next_round && finish.has_residual) {
+        if (a_.storing != Storing::Boxes) publish_to_tma();
+        begin_round(finish, piece);
       }
       PieceValues values;
 #pragma unroll
       for (int i = 0; i < kPieces; ++i) {
-        if (i == piece) add_bias(&sums[i / kAcross][i % kAcross * kPieceColumns / 2], values);
+        if (i == piece) add_bias(&sums[i % kDown][i / kDown * kPieceColumns / 2], values);
       }
-      if (piece + 1 < kPieces) fetch_vectors(piece + 1);
-      if (kFactored && factors().gate()) factors().apply_gate(values, top(piece), left(piece));
-      if (a_.has_residual && began_round) await_residual(piece, nth);
-      const DType held = singly() ? DType::F32 : a_.residual_type;
-      if (a_.has_residual && !a_.epilogue.residual_last) slot(nth).add_to(values, held);
-      if (kNorms && factors().norm()) normalize(piece, values, norm_scales);
-      activate(values, a_.epilogue);
-      if (a_.has_residual && a_.epilogue.residual_last) slot(nth).add_to(values, held);
+      if (piece + 1 < kPieces && (kScaled || (kAcross > 1 && (piece + 1) % kDown == 0)))
+        fetch_vectors(finish, piece + 1);
+      if (kFactored && factors.gate()) factors.apply_gate(values, top(piece), left(piece));
+      if (finish.has_residual && began_round) await_residual(finish, piece, nth);
+      if (finish.has_residual && !finish.residual_last) slot(nth).add_to(values, held);
+      if (kNorms && factors.norm()) normalize(factors, piece, values, norm_scales);
+      activate(values, epilogue);
+      if (finish.has_residual && finish.residual_last) slot(nth).add_to(values, held);
+      if (next_round && !finish.has_residual) await_stores();
       __syncwarp();
-      store(piece, slot(nth), values);
+      store(finish, piece, nth, values);
     }
   }
-
- private:
-  __device__ __forceinline__ Factors factors() const { return Factors(a_); }
-  __device__ __forceinline__ bool singly() const { return a_.storing == Storing::Singly; }
-  __device__ __forceinline__ int top(int piece) const { return first_row_ + piece / kAcross * kProductRows; }
-  __device__ __forceinline__ int left(int piece) const { return first_column_ + piece % kAcross * kPieceColumns; }
-  __device__ __forceinline__ Slot slot(int nth) const { return Slot(staging_ + nth * a_.slot_bytes); }
 
   /// visit(address, coordinates...) for each box of a piece.
   template <class Visit>
@@ -185,9 +230,11 @@ class PieceWriter {
     });
   }
 
-  __device__ __forceinline__ void fetch_columns(const float* vector, int piece, ByColumn& own) const {
-    const int first = left(piece) + lane_index() % 4 * 2;
-    if (left(piece) + kPieceColumns <= a_.n && reinterpret_cast<uintptr_t>(vector) % sizeof(float2) == 0) {
+  __device__ __forceinline__ void fetch_columns(const Finish& finish, const float* vector, int piece,
+                                                ByColumn& own) const {
+    const int first = (finish.regular ? min(left(piece), a_.n - kPieceColumns) : left(piece)) + lane_index() % 4 * 2;
+    if (finish.regular ||
+        (left(piece) + kPieceColumns <= a_.n && reinterpret_cast<uintptr_t>(vector) % sizeof(float2) == 0)) {
 #pragma unroll
       for (int j = 0; j < kLaneColumns; j += 2) {
         const float2 pair = *reinterpret_cast<const float2*>(vector + first + 4 * j);
@@ -200,10 +247,10 @@ class PieceWriter {
     }
   }
 
-  __device__ __forceinline__ void fetch_vectors(int piece) {
-    if (a_.bias != nullptr) fetch_columns(a_.bias, piece, bias_);
+  __device__ __forceinline__ void fetch_vectors(const Finish& finish, int piece) {
+    if (a_.bias != nullptr) fetch_columns(finish, a_.bias, piece, bias_);
     if constexpr (kScaled) {
-      fetch_columns(a_.column_scales, piece, column_scales_);
+      fetch_columns(finish, a_.column_scales, piece, column_scales_);
 #pragma unroll
       for (int i = 0; i < 2; ++i) row_scales_[i] = a_.row_scales[min(top(piece) + lane_index() / 4 + 8 * i, a_.m - 1)];
     }
@@ -219,45 +266,45 @@ class PieceWriter {
   }
 
   /// A piece that holds whole rows finds its own scales, which may then include a residual.
-  __device__ __forceinline__ void normalize(int piece, PieceValues& values, const ByRow (&found)[kDown]) const {
+  __device__ __forceinline__ void normalize(const Factors& factors, int piece, PieceValues& values,
+                                            const ByRow (&found)[kDown]) const {
     ByRow scales;
     if constexpr (kAcross == 1) {
-      factors().template find_scales<false>(values, scales);
+      factors.template find_scales<false>(values, scales);
     } else {
       static_assert(kDown <= 2);
 #pragma unroll
-      for (int i = 0; i < 2; ++i) scales[i] = piece < kAcross ? found[0][i] : found[kDown - 1][i];
+      for (int i = 0; i < 2; ++i) scales[i] = piece % kDown == 0 ? found[0][i] : found[kDown - 1][i];
     }
-    factors().apply_norm(values, left(piece), scales);
+    factors.apply_norm(values, left(piece), scales);
   }
 
-  __device__ __forceinline__ void await_residual(int piece, int nth) {
-    if (singly()) {
-      for_each_element(piece, slot(nth),
-                       [&](float& value, uint32_t index) { value = load_float(a_.residual, a_.residual_type, index); });
+  __device__ __forceinline__ void await_residual(const Finish& finish, int piece, int nth) {
+    if (singly(finish)) {
+      for_each_element(piece, slot(nth), [&](float& value, uint32_t index) {
+        value = load_float(a_.residual, finish.residual_type, index);
+      });
       __syncwarp();
     } else if (nth == 0) {
       arrival_.await(rounds_++);
     }
   }
 
-  __device__ __forceinline__ void store(int piece, Slot slot, const PieceValues& values) const {
-    slot.put(values, singly() ? DType::F32 : a_.result_type);
-    if (a_.storing != Storing::Boxes) {
-      __syncwarp();
-      if (!singly()) return store_chunks(piece, slot);
-      return for_each_element(
-          piece, slot, [&](float value, uint32_t index) { store_float(a_.result, a_.result_type, index, value); });
+  __device__ __forceinline__ void store(const Finish& finish, int piece, int nth, const PieceValues& values) const {
+    slot(nth).put(values, singly(finish) ? DType::F32 : finish.result_type);
+    if (a_.storing == Storing::Boxes) {
+      if (nth + 1 == a_.slots || piece + 1 == kPieces) end_round(finish, piece - nth, piece);
+      return;
     }
-    publish_to_tma();
-    if (lane_index() != 0) return;
-    for_each_box(piece, slot, a_.result_type,
-                 [&](uint32_t box, auto... coordinates) { store_box(a_.result_map, box, coordinates...); });
+    __syncwarp();
+    if (!singly(finish)) return store_chunks(piece, slot(nth), finish.result_type);
+    for_each_element(piece, slot(nth),
+                     [&](float value, uint32_t index) { store_float(a_.result, finish.result_type, index, value); });
   }
 
-  __device__ __forceinline__ void store_chunks(int piece, Slot slot) const {
-    const int size = a_.result_type == DType::F32 ? 4 : 2;
-    slot.for_each_box(a_.result_type, [&](uint32_t box, int first) {
+  __device__ __forceinline__ void store_chunks(int piece, Slot slot, DType dtype) const {
+    const int size = dtype == DType::F32 ? 4 : 2;
+    slot.for_each_box(dtype, [&](uint32_t box, int first) {
       const int column = left(piece) + first + lane_index() % 8 * (size == 4 ? 4 : 8);
       std::byte* start = static_cast<std::byte*>(a_.result) + column * size;
 #pragma unroll
@@ -276,7 +323,9 @@ class PieceWriter {
   template <class Visit>
   __device__ __forceinline__ void for_each_element(int piece, Slot slot, Visit visit) const {
     const int columns = min(kPieceColumns, a_.n - left(piece));
-    const int rows = min(kPieceRows, a_.m - top(piece));
+    uint32_t line = top(piece);
+    const int left_in_line = a_.line_rows - static_cast<int>(peel(line, a_.result_rows.width));
+    const int rows = min(min(kPieceRows, left_in_line), a_.m - top(piece));
     const int shift = columns <= 4 ? 2 : 5;
 #pragma unroll 1
     for (int column = lane_index() & ((1 << shift) - 1); column < columns; column += 32) {

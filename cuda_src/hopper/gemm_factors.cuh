@@ -16,18 +16,19 @@ using ByRow = float[2];
 
 class Factors {
  public:
-  __device__ __forceinline__ explicit Factors(const HopperArguments& arguments) : a_(arguments) {}
+  __device__ __forceinline__ Factors(const HopperArguments& arguments, const Finish& finish)
+      : a_(arguments), finish_(finish) {}
 
-  __device__ __forceinline__ bool gate() const { return a_.column_factors.use == ColumnFactors::Use::Gate; }
-  __device__ __forceinline__ bool norm() const { return a_.column_factors.use == ColumnFactors::Use::Norm; }
+  __device__ __forceinline__ bool gate() const { return finish_.use == ColumnFactors::Use::Gate; }
+  __device__ __forceinline__ bool norm() const { return finish_.use == ColumnFactors::Use::Norm; }
 
   __device__ __forceinline__ void prefetch_gate(int top, int left) const {
     const int index = gate_start(top) + min(left + lane_index() * kFactorColumns, a_.n - 1);
-    prefetch_line(a_.factors, a_.column_factors.dtype, index);
+    prefetch_line(a_.factors, finish_.factor_type, index);
   }
 
   __device__ __forceinline__ void apply_gate(PieceValues& values, int top, int left) const {
-    with_stored_type<float>(a_.column_factors.dtype, [&](auto dtype) {
+    with_stored_type<float>(finish_.factor_type, [&](auto dtype) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         const int start = gate_start(top + lane_index() / 4 + 8 * row);
@@ -48,13 +49,14 @@ class Factors {
     scales[0] = scales[1] = 0;
 #pragma unroll
     for (int group = 0; group < N / 4; ++group) {
+      const int left = group / kGroups * kPieceColumns;
       float bias[2] = {};
-      if (kRaw && a_.bias != nullptr) load_floats(a_.bias, DType::F32, own_column(0, group), bias);
+      if (kRaw && a_.bias != nullptr) load_floats(a_.bias, DType::F32, own_column(left, group % kGroups), bias);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float x = kRaw ? fmaf(values[4 * group + i], a_.epilogue.scale, bias[i % 2]) : values[4 * group + i];
         // The sums of columns beyond n are arbitrary bits.
-        if (group * kFactorColumns < a_.n) scales[i / 2] = fmaf(x, x, scales[i / 2]);
+        if ((finish_.regular ? left : group * kFactorColumns) < a_.n) scales[i / 2] = fmaf(x, x, scales[i / 2]);
       }
     }
     const float share = __fdividef(1.0F, static_cast<float>(a_.n));
@@ -79,10 +81,13 @@ class Factors {
     return static_cast<int>(divide(min(row, a_.m - 1), a_.column_factors.rows_each)) * a_.column_factors.stride;
   }
   __device__ __forceinline__ int own_column(int left, int group) const {
-    return min(left + group * kFactorColumns, a_.n - kFactorColumns) + lane_index() % 4 * 2;
+    const int own = lane_index() % 4 * 2;
+    if (finish_.regular) return min(left, a_.n - kPieceColumns) + own + group * kFactorColumns;
+    return min(left + group * kFactorColumns, a_.n - kFactorColumns) + own;
   }
 
   const HopperArguments& a_;
+  const Finish& finish_;
 };
 
 }  // namespace hotgraph::cuda

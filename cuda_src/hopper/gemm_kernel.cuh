@@ -20,12 +20,11 @@ class GemmBlock {
   static constexpr HopperTile kTile = kHopperTiles[kIndex];
   static constexpr int kRows = kTile.rows;
   static constexpr int kColumns = kTile.columns;
-  static constexpr int kStageBytes = kTile.stage_bytes();
   static constexpr int kDown = kTile.consumer_rows() / kProductRows;
   static constexpr int kStepElements = kElement == Element::FP8 ? kSwizzleBytes : kSwizzleBytes / 2;
   static constexpr bool kJoint = kTile.team == Team::Joint;
   static constexpr bool kAlternate = kTile.team == Team::Alternate;
-  using Writer = PieceWriter<kDown, kColumns, kElement == Element::FP8, kFactored>;
+  using Writer = PieceWriter<kDown, kColumns, kElement, kFactored>;
 
  public:
   static constexpr bool kSingle = kTile.team == Team::Single;
@@ -40,7 +39,7 @@ class GemmBlock {
         shared_(shared),
         ring_(barriers() + 8 * kWarps, a.stages),
         first_step_(kSingle ? blockIdx.y * a.steps_per_block : 0),
-        steps_(min(a.steps_per_block, a.steps - first_step_)) {}
+        steps_(kSingle ? min(a.steps_per_block, a.steps - first_step_) : a.steps) {}
 
   /// By every thread.
   __device__ __forceinline__ void initialise(int warp) const {
@@ -49,7 +48,7 @@ class GemmBlock {
     if (warp == 2 && lane_index() == 0) {
       prefetch_map(a_.a);
       if (a_.storing == Storing::Boxes) prefetch_map(a_.result_map);
-      if (a_.has_residual && a_.storing != Storing::Singly) prefetch_map(a_.residual_map);
+      if (a_.finish.has_residual && a_.storing != Storing::Singly) prefetch_map(a_.residual_map);
     }
     __syncthreads();
     if (paired() || gridDim.y > 1) {
@@ -67,7 +66,8 @@ class GemmBlock {
       const auto fill = [&](auto copy_step, int depth, int end) {
 #pragma unroll 1
         for (; depth < end; depth += kStepElements, at = ring_.after(at)) {
-          const BoxCopy copy{stage(at), &a_.a, ring_.begin_filling(at, kRows * kSwizzleBytes)};
+          const BoxCopy copy{stage(at), &a_.a,
+                             ring_.begin_filling(at, (kAlternate ? a_.a_rows : kRows) * kSwizzleBytes)};
           wait_for_inputs();
           copy_step(copy, depth);
         }
@@ -105,18 +105,20 @@ class GemmBlock {
 #pragma unroll 1
         for (; depth < end; depth += kStepElements, at = ring_.after(at)) {
           if (kSingle && at.lap == 1 && at.stage == 0 && first.x == 0 && a_.constant_b) prefetch_b(column);
-          const BoxCopy copy{stage(at) + (kRows + own) * kSwizzleBytes, &a_.b,
-                             ring_.begin_filling(at, a_.b_rows * kSwizzleBytes)};
-          if (paired()) {
-            copy.box_for_pair(depth, tap, column);
-          } else {
-            copy.box(depth, tap, column);
+          BoxCopy copy{stage(at) + b_at() + own * kSwizzleBytes, &a_.b,
+                       ring_.begin_filling(at, step_taps() * a_.b_rows * kSwizzleBytes)};
+#pragma unroll 1
+          for (int i = 0; i < step_taps(); ++i, copy.destination += kColumns * kSwizzleBytes) {
+            if (paired()) {
+              copy.box_for_pair(depth, tap * step_taps() + i, column);
+            } else {
+              copy.box(depth, tap * step_taps() + i, column);
+            }
           }
         }
       });
     }
-    // This block's barriers must outlast the other's arrivals at them.
-    for (uint32_t i = 0; paired() && i < a_.stages.value; ++i, at = ring_.after(at)) ring_.await_free(at);
+    if (paired()) ring_.await_all_free(at);
   }
 
   __device__ __forceinline__ void take_tiles(int warp) const {
@@ -154,7 +156,7 @@ class GemmBlock {
     writer.begin_tile(rehearses ? a_.m : first.x + warp * kPieceRows, first.y);
     typename Writer::Sums sums = {};
     if (!rehearses) {
-      if (writes && a_.has_residual) {
+      if (writes && a_.finish.has_residual) {
         wait_for_inputs();
         writer.begin_round();
       }
@@ -175,14 +177,19 @@ class GemmBlock {
 
  private:
   __device__ __forceinline__ bool paired() const { return !kSingle && a_.paired; }
+  __device__ __forceinline__ int step_taps() const { return kAlternate ? a_.step_taps : 1; }
+  __device__ __forceinline__ int stage_bytes() const { return kAlternate ? a_.stage_bytes : kTile.stage_bytes(); }
+  __device__ __forceinline__ int b_at() const { return kAlternate ? a_.b_at : kRows * kSwizzleBytes; }
   __device__ __forceinline__ int tiles() const { return a_.row_tiles * a_.column_tiles; }
   __device__ __forceinline__ uint32_t stage(RingPlace at) const {
-    return shared_address(shared_) + at.stage * kStageBytes;
+    return shared_address(shared_) + at.stage * stage_bytes();
   }
   __device__ __forceinline__ std::byte* staging(int warp) const {
-    return shared_ + a_.stages.value * kStageBytes + warp * a_.staging_bytes;
+    return shared_ + a_.stages.value * stage_bytes() + warp * a_.staging_bytes;
   }
-  __device__ __forceinline__ uint32_t barriers() const { return shared_address(staging(kWritingWarps)); }
+  __device__ __forceinline__ uint32_t barriers() const {
+    return shared_address(kAlternate ? shared_ + a_.barriers_at : staging(kWritingWarps));
+  }
   /// Counts what arrives in a warp's staging memory.
   __device__ __forceinline__ Barrier arrival(int warp) const { return {barriers() + 8 * warp}; }
 
@@ -216,10 +223,13 @@ class GemmBlock {
     });
   }
 
-  __device__ __forceinline__ void start_step(typename Writer::Sums& sums, RingPlace at, int own_row, int step) const {
+  __device__ __forceinline__ void start_step(typename Writer::Sums& sums, RingPlace at, int own_row, int step,
+                                             int tap = 0) const {
     const uint64_t first = describe_rows(shared_address(shared_));
-    const uint64_t rows = advanced(first, at.stage * kStageBytes + own_row * kSwizzleBytes);
-    const uint64_t columns = advanced(first, at.stage * kStageBytes + kRows * kSwizzleBytes);
+    // The swizzle goes by the address, so a product may start at any row.
+    const uint64_t rows =
+        advanced(first, at.stage * stage_bytes() + (own_row + tap * a_.sliding.dilation) * kSwizzleBytes);
+    const uint64_t columns = advanced(first, at.stage * stage_bytes() + b_at() + tap * kColumns * kSwizzleBytes);
     ring_.await_filled(at);
     begin_products();
 #pragma unroll
@@ -227,7 +237,7 @@ class GemmBlock {
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
         multiply<kElement>(sums[i], advanced(rows, i * kProductRows * kSwizzleBytes + byte), advanced(columns, byte),
-                           byte > 0 ? 1 : step);
+                           byte > 0 ? 1 : step + tap);
       }
     }
     commit_products();
@@ -237,14 +247,20 @@ class GemmBlock {
   __device__ __forceinline__ RingPlace start_steps(typename Writer::Sums& sums, const Writer& writer, RingPlace at,
                                                    int own_row) const {
     // A joint tile has just left its slots to TMA, which should not be waited for so soon.
-    const int round_step = a_.has_residual ? steps_ / 2 : steps_ - 1;
+    const int round_step = a_.finish.has_residual ? steps_ / 2 : steps_ - 1;
     RingPlace before;
 #pragma unroll 1
-    for (int step = 0; step < steps_; ++step, before = at, at = ring_.after(at)) {
-      start_step(sums, at, own_row, step);
+    for (int step = 0, tap = 0; step < steps_;) {
+      start_step(sums, at, own_row, step, tap);
       await_products<1>();
-      if (step > 0) ring_.release(before, paired());
+      ring_.release(before, paired(), step > 0 && tap == 0);
       if (kJoint && step == round_step) writer.begin_round();
+      const bool last = !kAlternate || tap + 1 == step_taps();
+      const RingPlace next = ring_.after(at);
+      before = at;
+      at = {last ? next.stage : at.stage, last ? next.lap : at.lap};
+      tap = last ? 0 : tap + 1;
+      step += last;
     }
     return before;
   }

@@ -58,16 +58,24 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
-  __device__ __forceinline__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
-  __device__ __forceinline__ void arrive_in_block(uint32_t rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  /// It may lie in another block of the cluster.
+  __device__ __forceinline__ void arrive_if(bool wanted) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(address),
+        "r"(int{wanted})
+        : "memory");
   }
   __device__ __forceinline__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
-  /// Starts a copy to this block's shared memory, under an L2 policy. All three must be multiples of 16.
+  /// Starts a copy to this block's shared memory. All three must be multiples of 16.
+  __device__ __forceinline__ void copy(uint32_t destination, const void* source, int bytes) const {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
+        "l"(source), "r"(bytes), "r"(address)
+        : "memory");
+  }
+  /// Under an L2 policy.
   __device__ __forceinline__ void copy(uint32_t destination, const void* source, int bytes, uint64_t policy) const {
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
@@ -141,14 +149,16 @@ class Ring {
 
   __device__ __forceinline__ void await_free(RingPlace at) const { emptied(at).await(at.lap + 1); }
   __device__ __forceinline__ void await_filled(RingPlace at) const { filled(at).await(at.lap); }
+  /// Given the next place to fill. A block's barriers must outlast the arrivals of the other block of its pair.
+  __device__ __forceinline__ void await_all_free(RingPlace at) const {
+    for (uint32_t i = 0; i < stages_.value; ++i, at = after(at)) await_free(at);
+  }
 
-  /// By every lane of each reading warp. Where both blocks of a pair fill the stage, both are told.
-  __device__ __forceinline__ void release(RingPlace at, bool paired = false) const {
-    if (paired) {
-      if (lane_index() < 2) emptied(at).arrive_in_block(lane_index());
-    } else if (lane_index() == 0) {
-      emptied(at).arrive();
-    }
+  /// By every lane of each reading warp. Where both blocks of a pair fill the stage, both are told. It has no
+  /// branch, since a warp that is slow to start its next products leaves the tensor cores idle.
+  __device__ __forceinline__ void release(RingPlace at, bool paired = false, bool wanted = true) const {
+    const uint32_t first = paired ? in_block(barriers_, lane_index() % 2) : barriers_;
+    Ring(first, stages_).emptied(at).arrive_if(wanted && lane_index() <= int{paired});
   }
 
  private:
@@ -222,10 +232,10 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, uint32_t sourc
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
                "r"(source), "r"(a), "r"(b), "r"(c), "r"(d)
                : "memory");
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
+__device__ __forceinline__ void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-/// Waits until this thread's stores have read their shared memory.
+/// Waits until this thread's committed stores have read their shared memory.
 __device__ __forceinline__ void await_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 }  // namespace hotgraph::cuda

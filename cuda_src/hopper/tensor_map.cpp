@@ -57,7 +57,7 @@ std::optional<TensorMap> TensorMap::windows(const Operand& image, const WindowGe
   if (!map) return std::nullopt;
 
   // The corners say how far the first and the last window's origins lie from the image's first and last pixels.
-  const int64_t limit = deep ? 16 : 128;
+  const int64_t limit = map->corner_limit();
   for (size_t i = 0; i + 2 < map->rank_; ++i) {
     const size_t axis = 2 - i;
     const int64_t reach = (g.size.at(axis) - 1) * g.dilations.at(axis);

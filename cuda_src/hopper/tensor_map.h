@@ -27,12 +27,18 @@ class TensorMap {
 
   void set_rows(int rows) { box_.at(row_axis_) = rows; }
 
+  /// For windows: each line has this many of them.
+  void set_width(int width) { last_corner_[0] = first_corner_[0] + width - static_cast<int>(sizes_[1]); }
+  /// Whether TMA allows that.
+  bool takes_width(int width) const { return first_corner_[0] + width - static_cast<int>(sizes_[1]) < corner_limit(); }
+
   int rank() const { return static_cast<int>(rank_); }
   CUtensorMap at(const void* address) const;
 
  private:
   static constexpr size_t kMaxAxes = 5;
   static std::optional<TensorMap> over(const Operand& tensor);
+  int corner_limit() const { return rank_ == kMaxAxes ? 16 : 128; }
 
   // Axes run innermost first.
   CUtensorMapDataType element_{};

@@ -59,6 +59,12 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int N>
+__device__ __forceinline__ void pin(uint32_t (&fragments)[N][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * N; ++i) asm volatile("" : "+r"(fragments[i / 4][i % 4])::"memory");
+}
+
 #define HOTGRAPH_NAMES_32                                                  \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -108,13 +114,18 @@ __device__ __forceinline__ void multiply(float (&sums)[N], uint64_t a, uint64_t 
 #undef HOTGRAPH_SIZES
 }
 
-/// sums [64, 2N] += a b, for an a in registers, in pairs that lie as eight sums do, and a b of 16 rows.
-template <Element kElement, int N>
-__device__ __forceinline__ void multiply_across(float (&sums)[N], const uint32_t (&a)[4], uint64_t b) {
-#define HOTGRAPH_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
-#define HOTGRAPH_SIZES(kind)                                                                                         \
-  if constexpr (N == 32) HOTGRAPH_WGMMA(32, "n64" kind, "{%32, %33, %34, %35}, %36", "1", ", 1", HOTGRAPH_OPERANDS); \
-  if constexpr (N == 64) HOTGRAPH_WGMMA(64, "n128" kind, "{%64, %65, %66, %67}, %68", "1", ", 1", HOTGRAPH_OPERANDS)
+/// As multiply(), for an a in registers, in pairs that lie as eight sums do. With kAcross, b is not transposed: it has
+/// 16 rows.
+template <Element kElement, bool kAcross = false, int N>
+__device__ __forceinline__ void multiply_held(float (&sums)[N], const uint32_t (&a)[4], uint64_t b, int adds = 1) {
+#define HOTGRAPH_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int{kAcross})
+#define HOTGRAPH_SIZES(kind)                                                                         \
+  if constexpr (N == 32)                                                                             \
+    HOTGRAPH_WGMMA(32, "n64" kind, "{%32, %33, %34, %35}, %36", "%37", ", %38", HOTGRAPH_OPERANDS);  \
+  if constexpr (N == 64)                                                                             \
+    HOTGRAPH_WGMMA(64, "n128" kind, "{%64, %65, %66, %67}, %68", "%69", ", %70", HOTGRAPH_OPERANDS); \
+  if constexpr (N == 128)                                                                            \
+  HOTGRAPH_WGMMA(128, "n256" kind, "{%128, %129, %130, %131}, %132", "%133", ", %134", HOTGRAPH_OPERANDS)
   if constexpr (kElement == Element::F16) {
     HOTGRAPH_SIZES("k16.f32.f16.f16");
   } else {
