@@ -20,6 +20,10 @@ constexpr size_t kLongestChain = 12;
 /// A chain is shorter where its operands are larger than this together.
 constexpr size_t kChainBytes = size_t{256} << 20;
 constexpr int kRepeats = 3;
+/// A short kernel's time depends on its neighbours, which the estimates allow for and a chain of its own kind does not.
+/// So the first rival, which they favour, must lose by the lesser of these.
+constexpr float kDoubtMilliseconds = 1e-3F;
+constexpr float kDoubtShare = 0.15F;
 
 using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 
@@ -148,6 +152,7 @@ size_t quickest_on_device(const Context& context, const Problem& problem, std::s
   } catch (const OutOfMemoryError&) {
     return 0;
   }
+  times[0] -= std::min(kDoubtMilliseconds, kDoubtShare * times[0]);
   const auto winner = static_cast<size_t>(std::ranges::min_element(times) - times.begin());
   disk.write(key, rivals[winner].kernel->name);
   return winner;
