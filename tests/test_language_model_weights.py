@@ -91,6 +91,14 @@ def test_a_gate_as_wide_as_a_large_models(runtime):
     assert_matches(seeded, runtime, some_ids(20), INT8_LIMIT)
 
 
+@pytest.mark.parametrize("tokens", [5, 200, 509])
+@pytest.mark.parametrize(("format", "width"), [("Q4_K", 512), ("Q8_0", 352)])
+def test_long_prompts_through_wide_layers(runtime, format, width, tokens):
+    """A GPU's blocks take several tiles each, in each of their sizes."""
+    sizes = Sizes(layers=1, width=width, ffn=8448, heads=4, vocabulary=1001, context=512)
+    assert_matches(SeededModel(sizes, format), runtime, some_ids(tokens), INT8_LIMIT, [0])
+
+
 def test_a_vocabulary_as_large_as_a_real_models(runtime):
     sizes = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1, head_size=32, vocabulary=151_937, tied=True)
     ids = [0, 65_536, 151_936, *some_ids(17, sizes.vocabulary)]

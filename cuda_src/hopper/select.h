@@ -14,6 +14,7 @@ void offer_fp8_matmul(const Context& context, const Problem& problem, Offers& of
 void offer_hopper_product(const Context& context, const Problem& problem, Offers& offers,
                           const ColumnFactors& factors = {});
 void offer_few_channel_convolution(const Context& context, const Problem& problem, Offers& offers);
+Selection select_packed_linear(const Context& context, const Problem& problem);
 Selection select_hopper_attention(const Context& context, const Problem& problem);
 
 }  // namespace hotgraph::cuda

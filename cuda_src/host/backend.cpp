@@ -55,6 +55,7 @@ constexpr std::array kCandidates = {
     Candidate{holds<op::Recurrence>, select_recurrence},
     Candidate{holds<op::Lookup>, select_lookup},
     Candidate{holds<op::Linear>, select_matvec},
+    Candidate{holds<op::Linear>, select_packed_linear},
     Candidate{holds<op::Linear>, select_linear_by_matmul},
     Candidate{holds<op::CachedAttention>, select_decode_attention},
     Candidate{holds<op::CachedAttention>, select_prefill_attention},

@@ -18,6 +18,9 @@ struct ScaleRows {
   DType dtype;
   int64_t tokens, columns;
   float epsilon;
+  /// Rows are filled up with zeros to whole tiles of packed weights. Each tile is in the order of wgmma's fragments, if
+  /// lane l has decoded pair l % 4 and puts four weights into each.
+  bool for_fragments = false;
 };
 
 /// Turns dense products [tokens, columns] into the columns from `first_column` on of a result [tokens, width].
