@@ -1,6 +1,7 @@
 """Graphs on a GPU: float32 files run with precision="f16", with inputs and outputs on the GPU."""
 
 import functools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -35,10 +36,13 @@ RECORDED_PYTORCH_US = {
 }
 NEW_LENGTH = "minilm-new-length"
 ERROR_LIMITS = {"f16": 5e-3, "fp8": 5e-2}
+# A longer row is bound by the card's power, and one turn's time moves by a few percent.
+LONG_US, LONG_TURNS = 1000, 3
 LEGEND = """\
 bound_us, run_us: median wall time of bound.run() and of session.run(), each with its wait.
 recorded_us: compiled PyTorch 2.11 in a CUDA graph, as recorded on one H100 80GB HBM3, and not measured in this run.
-pytorch_us: the same in this run (--pytorch), as the mean of its times just before and just after ours.
+pytorch_us: the same in this run (--pytorch), as the mean of its times just before and just after ours. Rows of over
+  a millisecond then take three turns, and bound_us is their mean too.
 A ratio is PyTorch's time over bound_us; higher is better.
 own_*: bound_us and its ratios without cuBLASLt. A plan that has no step of cuBLASLt's is timed only once.
 floor_share: floor_us over bound_us. The floor is that of an H100 in float16, as in benchmarks/floors.py.
@@ -90,10 +94,10 @@ class _Loaded:
         return relative_error(result.numpy(), self.export.reference())
 
 
-def _prepare_form(name: str, export: exports.Export, settings: Settings) -> Callable[[], Row]:
+def _prepare_form(name: str, export: exports.Export, settings: Settings) -> workers.Measures:
     if name == NEW_LENGTH:
         minilm = hg.load(settings.minilm or export.model, device=settings.runtime(), precision="f16")
-        return lambda: new_length_cost(minilm)
+        return {name: lambda: new_length_cost(minilm)}
 
     form = FORMS[name]
     usual = _Loaded(form, export, settings)
@@ -107,7 +111,7 @@ def _prepare_form(name: str, export: exports.Export, settings: Settings) -> Call
         row |= {"steps": len(plan.steps), "arena_over_peak": arena_over_peak(usual.session)}
         return judged(row, ERROR_LIMITS[form.precision])
 
-    return measure
+    return {name: measure, f"{name} again": lambda: {"bound_us": usual.bound_us()}}
 
 
 def _prepare(export: str, names: Sequence[str], settings: Settings) -> workers.Measures:
@@ -116,7 +120,7 @@ def _prepare(export: str, names: Sequence[str], settings: Settings) -> workers.M
         found = pool.submit(exports.find, export, settings.cache)
         if any(FORMS[name].with_ops for name in names):
             with_ops.weights_of(export)
-    return {name: _prepare_form(name, found.result(), settings) for name in names}
+    return {key: measure for name in names for key, measure in _prepare_form(name, found.result(), settings).items()}
 
 
 def _prepare_pytorch(export: str, settings: Settings) -> workers.Measures:
@@ -127,11 +131,29 @@ def _prepare_pytorch(export: str, settings: Settings) -> workers.Measures:
     return {export: lambda: {"pytorch_us": time_us()}}
 
 
-def _mean_of(before: Row, after: Row) -> Row:
-    """A card slows as it heats, so PyTorch is timed on both sides of our turn."""
-    if "pytorch_us" in before and "pytorch_us" in after:
-        return {"pytorch_us": (before["pytorch_us"] + after["pytorch_us"]) / 2}
-    return after
+def _in_turns(
+    name: str, ours: Callable[[str], Row], time_peer: Callable[[], Row], before: Row
+) -> tuple[Row, list[Row]]:
+    """Our row and PyTorch's turns. A card slows as it heats, so those lie on both sides of each of ours."""
+    row, theirs = ours(name), [before, time_peer()]
+    if "failed" in row or row.get("bound_us", 0) <= LONG_US or "pytorch_us" not in theirs[-1]:
+        return row, theirs
+    times = [row["bound_us"]]
+    for _ in range(LONG_TURNS - 1):
+        again = ours(f"{name} again")
+        if "failed" in again:
+            return again | {"workload": name}, theirs
+        times.append(again["bound_us"])
+        theirs.append(time_peer())
+    mean = statistics.mean(times)
+    return row | {"bound_us": mean, "own_us": mean if row["own_us"] == row["bound_us"] else row["own_us"]}, theirs
+
+
+def _mean_of(turns: Sequence[Row]) -> Row:
+    """Of the times before and after each of our turns."""
+    if any("pytorch_us" not in turn for turn in turns):
+        return turns[-1]
+    return {"pytorch_us": statistics.mean(turn["pytorch_us"] for turn in [*turns[:-1], *turns[1:]])}
 
 
 def _compared(row: Row, export: str, pytorch: Row) -> Row:
@@ -166,6 +188,6 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
             time_peer = functools.partial(peers[export].measure, export) if export in peers else dict
             before = time_peer()
             for name in group:
-                row, after = ours[export].measure(name), time_peer()
-                yield _compared(row, export, _mean_of(before, after))
-                before = after
+                row, theirs = _in_turns(name, ours[export].measure, time_peer, before)
+                yield _compared(row, export, _mean_of(theirs))
+                before = theirs[-1]
