@@ -1,6 +1,7 @@
 """Problems large enough for Hopper's own kernels. Any other GPU must give the same values by its other kernels."""
 
 import itertools
+import math
 import re
 
 import ml_dtypes
@@ -8,8 +9,12 @@ import numpy as np
 import pytest
 
 import hotgraph as hg
+from hotgraph import ops
 from support import make_model, node, relative_error
 from test_cuda import ACTIVATIONS, BOUNDS, normal, run, softmax
+
+_GRID = np.linspace(-8, 8, 16001)
+_NORMAL_CDF = [math.erfc(-x / 2**0.5) / 2 for x in _GRID]
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +61,41 @@ def product_case(m, n, k, activation, stored=np.float32):
 )
 def test_products(runtime, m, n, k, precision, stored, activation, form):
     check(runtime, *product_case(m, n, k, activation, stored), precision, f"hopper gemm {precision} {form}")
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(100, 320, 200), (1500, 1344, 520), (40001, 448, 136), (70003, 64, 136)])
+@pytest.mark.parametrize(
+    ("activation", "residual", "stored"),
+    [
+        *((name, False, np.float16) for name in ("none", "relu", "gelu", "gelu_tanh", "silu")),
+        *((name, True, np.float16) for name in ("none", "relu")),
+        *(("none", residual, np.float32) for residual in (False, True)),
+    ],
+)
+def test_usual_epilogues(runtime, m, n, k, activation, residual, stored):
+    """These have code of their own where the columns come in whole pieces. The bias spreads the sums over ±12."""
+    exact = {
+        "none": lambda x: x,
+        "relu": lambda x: np.maximum(x, 0),
+        "gelu": lambda x: x * np.interp(x, _GRID, _NORMAL_CDF),
+        "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+        "silu": lambda x: x / (1 + np.exp(-x)),
+    }[activation]
+    ours = {"none": lambda x: x, "gelu_tanh": lambda x: ops.gelu(x, approximate="tanh")}.get(activation) or getattr(
+        ops, activation
+    )
+    arrays = [normal(m, k), normal(m, n, seed=1), normal(n, k, seed=2) / k**0.5, np.linspace(-12, 12, n)]
+    arrays = [x.astype(np.float16).astype(stored) for x in arrays]
+    x, skip, weight, bias = map(runtime.tensor, arrays)
+
+    def function(x, skip):
+        sums = ops.linear(x, weight, bias)
+        return ours(sums + skip if residual else sums)
+
+    with runtime.compile(function, precision="f16") as compiled:
+        got = compiled(x, skip).numpy()
+    x, skip, weight, bias = (array.astype(np.float64) for array in arrays)
+    np.testing.assert_allclose(got, exact(x @ weight.T + bias + skip * residual), rtol=1e-3, atol=1e-4)
 
 
 def test_tuning_remembers_its_choice(runtime, tmp_path, monkeypatch):

@@ -211,7 +211,11 @@ class PieceWriter {
       if (finish.has_residual && began_round) await_residual(finish, piece, nth);
       if (finish.has_residual && !finish.residual_last) slot(nth).add_to(values, held);
       if (kNorms && factors.norm()) normalize(factors, piece, values, norm_scales);
-      activate(values, epilogue);
+      if (finish.regular && is_half(finish.result_type)) {
+        activate_for_halves(values, epilogue);
+      } else {
+        activate(values, epilogue);
+      }
       if (finish.has_residual && finish.residual_last) slot(nth).add_to(values, held);
       if (next_round && !finish.has_residual) await_stores();
       __syncwarp();

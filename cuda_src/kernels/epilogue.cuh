@@ -58,6 +58,22 @@ __device__ __forceinline__ void activate(float (&values)[N], const op::Epilogue&
   }
 }
 
+/// With the hardware's tanh, which takes half as long. Its error stays below the rounding of a typical 16-bit result.
+template <int N>
+__device__ __forceinline__ void activate_for_halves(float (&values)[N], const op::Epilogue& epilogue) {
+  const auto times_sigmoid = [](float x, float half_of_argument) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(half_of_argument));
+    return fmaf(0.5F * x, half_of_argument, 0.5F * x);
+  };
+  if (epilogue.activation == op::Activation::Silu) {
+    transform(values, [&](float x) { return times_sigmoid(x, 0.5F * x); });
+  } else if (epilogue.activation == op::Activation::GeluTanh) {
+    transform(values, [&](float x) { return times_sigmoid(x, x * fmaf(0.0356774081F, x * x, 0.7978845608F)); });
+  } else {
+    activate(values, epilogue);
+  }
+}
+
 /// Turns sums into results. An absent bias or residual is given as zeros.
 template <int N>
 __device__ __forceinline__ void apply_epilogue(float (&values)[N], const float (&bias)[N], const float (&residual)[N],
