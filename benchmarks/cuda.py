@@ -42,7 +42,7 @@ LEGEND = """\
 bound_us, run_us: median wall time of bound.run() and of session.run(), each with its wait.
 recorded_us: compiled PyTorch 2.11 in a CUDA graph, as recorded on one H100 80GB HBM3, and not measured in this run.
 pytorch_us: the same in this run (--pytorch), as the mean of its times just before and just after ours. Rows of over
-  a millisecond then take three turns, and bound_us is their mean too.
+  a millisecond then take three turns, and bound_us and own_us are their means too.
 A ratio is PyTorch's time over bound_us; higher is better.
 own_*: bound_us and its ratios without cuBLASLt. A plan that has no step of cuBLASLt's is timed only once.
 floor_share: floor_us over bound_us. The floor is that of an H100 in float16, as in benchmarks/floors.py.
@@ -104,14 +104,17 @@ def _prepare_form(name: str, export: exports.Export, settings: Settings) -> work
     plan = usual.session.explain()
     own = _Loaded(form, export, replace(settings, vendor_libraries=False)) if uses_cublaslt(plan) else None
 
+    def turn() -> Row:
+        bound_us = usual.bound_us()
+        return {"bound_us": bound_us, "own_us": own.bound_us() if own else bound_us}
+
     def measure() -> Row:
-        row: Row = {"bound_us": usual.bound_us(), "run_us": usual.run_us()}
-        row["own_us"] = own.bound_us() if own else row["bound_us"]
+        row = turn() | {"run_us": usual.run_us()}
         row["error"] = float(np.max([loaded.error() for loaded in (usual, own) if loaded]))  # It keeps a NaN.
         row |= {"steps": len(plan.steps), "arena_over_peak": arena_over_peak(usual.session)}
         return judged(row, ERROR_LIMITS[form.precision])
 
-    return {name: measure, f"{name} again": lambda: {"bound_us": usual.bound_us()}}
+    return {name: measure, f"{name} again": turn}
 
 
 def _prepare(export: str, names: Sequence[str], settings: Settings) -> workers.Measures:
@@ -138,15 +141,14 @@ def _in_turns(
     row, theirs = ours(name), [before, time_peer()]
     if "failed" in row or row.get("bound_us", 0) <= LONG_US or "pytorch_us" not in theirs[-1]:
         return row, theirs
-    times = [row["bound_us"]]
+    turns = [row]
     for _ in range(LONG_TURNS - 1):
         again = ours(f"{name} again")
         if "failed" in again:
             return again | {"workload": name}, theirs
-        times.append(again["bound_us"])
+        turns.append(again)
         theirs.append(time_peer())
-    mean = statistics.mean(times)
-    return row | {"bound_us": mean, "own_us": mean if row["own_us"] == row["bound_us"] else row["own_us"]}, theirs
+    return row | {key: statistics.mean(turn[key] for turn in turns) for key in ("bound_us", "own_us")}, theirs
 
 
 def _mean_of(turns: Sequence[Row]) -> Row:
