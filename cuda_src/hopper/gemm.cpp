@@ -198,8 +198,14 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   if (config.slides) gemm.slide(tile);
   a.row_tiles = round_up(ceil_div(a.m, tile.rows), blocks_together);
   a.column_tiles = ceil_div(a.n, tile.columns);
+  const int tiles = a.row_tiles * a.column_tiles;
+  a.last_rows = tile.team == Team::Single ? a.m % tile.rows : 0;
+  if (a.last_rows > 0) {
+    --a.row_tiles;
+    gemm.last_a_.emplace(a_).set_rows(a.last_rows);
+  }
   a.band_tiles = FastDivisor(int64_t{kBandHeight} * a.column_tiles);
-  a.last_band_height = FastDivisor((a.row_tiles - 1) % kBandHeight + 1);
+  a.last_band_height = FastDivisor((a.row_tiles + kBandHeight - 1) % kBandHeight + 1);
   a.stages = FastDivisor(config.stages);
   a.paired = config.paired;
   a.steps_per_block = ceil_div(a.steps, config.splits);
@@ -219,7 +225,6 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   gemm.function_ = element_ == Element::F16    ? hopper_function<Element::F16>(config.tile, factored)
                    : element_ == Element::BF16 ? hopper_function<Element::BF16>(config.tile, factored)
                                                : hopper_function<Element::FP8>(config.tile, factored);
-  const int tiles = a.row_tiles * a.column_tiles;
   const bool plain = a.storing == Storing::Boxes && a.result_rows.pitch == a.n && !config.slides;
   if (plain && (tile.team == Team::Single || tiles <= context.multiprocessors)) a.storing = Storing::Chunks;
   // Beside another block, a rehearsal measured slower.
@@ -243,6 +248,7 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
 void HopperGemm::launch(CudaStream& stream, Matrix a, Matrix b, const Arguments& given) const {
   HopperArguments arguments = arguments_;
   arguments.a = a_.at(a.data);
+  if (last_a_) arguments.last_a = last_a_->at(a.data);
   arguments.b = b_.at(b.data);
   if (result_ && arguments.storing == Storing::Boxes) arguments.result_map = result_->at(given.result.as());
   arguments.result = given.result.as();

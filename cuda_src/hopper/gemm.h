@@ -86,6 +86,8 @@ struct Sliding {
 /// result = epilogue(a b'), for a [m, taps, depth] and b [n, taps, depth].
 struct HopperArguments {
   CUtensorMap a, b;
+  /// For the small tiles that have only the last few rows, since TMA is slower at making up rows than at copying them.
+  CUtensorMap last_a;
   /// As [lines, width, runs, run], in the terms of ResultRows.
   CUtensorMap result_map, residual_map;
   int m, n, steps;
@@ -96,7 +98,8 @@ struct HopperArguments {
   Sliding sliding;
   bool constant_b, constant_vectors;  ///< The vectors are the bias and the scales.
 
-  int row_tiles, column_tiles;
+  int row_tiles, column_tiles;  ///< Without those of `last_a`, which come after the others.
+  int last_rows;
   FastDivisor band_tiles, last_band_height;
   FastDivisor stages;
   bool paired, rehearses;
@@ -176,6 +179,7 @@ class HopperGemm {
   Element element_ = Element::F16;
   HopperArguments arguments_{};
   TensorMap a_, b_;
+  std::optional<TensorMap> last_a_;
   std::optional<TensorMap> result_, residual_;
   std::optional<TensorMap> result_lines_, residual_lines_;  ///< For sliding.
   HopperFunction function_ = nullptr;

@@ -46,7 +46,7 @@ class GemmBlock {
     if (warp == 0) ring_.initialise(2, (kAlternate ? 4 : kWarps) * (paired() ? 2 : 1));
     if (warp == 1 && lane_index() < kWarps) arrival(lane_index()).initialise(1);
     if (warp == 2 && lane_index() == 0) {
-      prefetch_map(a_.a);
+      prefetch_map(map_of_a());
       if (a_.storing == Storing::Boxes) prefetch_map(a_.result_map);
       if (a_.finish.has_residual && a_.storing != Storing::Singly) prefetch_map(a_.residual_map);
     }
@@ -58,6 +58,8 @@ class GemmBlock {
   }
 
   __device__ __forceinline__ void load_a() const {
+    const CUtensorMap* map = &map_of_a();
+    const int rows = kAlternate ? a_.a_rows : has_last_rows() ? a_.last_rows : kRows;
     RingPlace at;
     for (int tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       // The tile that only completes a pair repeats a real one.
@@ -66,8 +68,7 @@ class GemmBlock {
       const auto fill = [&](auto copy_step, int depth, int end) {
 #pragma unroll 1
         for (; depth < end; depth += kStepElements, at = ring_.after(at)) {
-          const BoxCopy copy{stage(at), &a_.a,
-                             ring_.begin_filling(at, (kAlternate ? a_.a_rows : kRows) * kSwizzleBytes)};
+          const BoxCopy copy{stage(at), map, ring_.begin_filling(at, rows * kSwizzleBytes)};
           wait_for_inputs();
           copy_step(copy, depth);
         }
@@ -180,7 +181,11 @@ class GemmBlock {
   __device__ __forceinline__ int step_taps() const { return kAlternate ? a_.step_taps : 1; }
   __device__ __forceinline__ int stage_bytes() const { return kAlternate ? a_.stage_bytes : kTile.stage_bytes(); }
   __device__ __forceinline__ int b_at() const { return kAlternate ? a_.b_at : kRows * kSwizzleBytes; }
-  __device__ __forceinline__ int tiles() const { return a_.row_tiles * a_.column_tiles; }
+  __device__ __forceinline__ int tiles() const { return kSingle ? gridDim.x : a_.row_tiles * a_.column_tiles; }
+  __device__ __forceinline__ bool has_last_rows() const {
+    return kSingle && blockIdx.x >= a_.row_tiles * a_.column_tiles;
+  }
+  __device__ __forceinline__ const CUtensorMap& map_of_a() const { return has_last_rows() ? a_.last_a : a_.a; }
   __device__ __forceinline__ uint32_t stage(RingPlace at) const {
     return shared_address(shared_) + at.stage * stage_bytes();
   }
@@ -194,6 +199,8 @@ class GemmBlock {
   __device__ __forceinline__ Barrier arrival(int warp) const { return {barriers() + 8 * warp}; }
 
   __device__ __forceinline__ int2 corner(uint32_t tile) const {
+    if (has_last_rows())
+      return {a_.row_tiles * kRows, (static_cast<int>(tile) - a_.row_tiles * a_.column_tiles) * kColumns};
     const uint32_t within = peel(tile, a_.band_tiles);
     const int first = tile * kBandHeight;
     const bool whole = first + kBandHeight <= a_.row_tiles;
