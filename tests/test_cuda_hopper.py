@@ -163,6 +163,9 @@ def test_convolutions(runtime, shape, filters, size, strides, dilations, pads, s
         ((2, 72, 180, 190), 3, (3, 3), (1, 2), (1, 2, 1, 2), 1, "f16"),
         ((2, 64, 130, 254), 12, (3, 3), (1, 1), (1, 1, 1, 1), 2, "f16"),
         ((2, 136, 17, 20, 253), 64, (2, 3, 2), (1, 1, 3), (1, 1, 2, 0, 1, 1), 1, "f16"),
+        ((2, 128, 140, 128), 128, (3, 3), (1, 1), (1, 1, 1, 1), 1, "f16"),
+        ((2, 128, 131, 125), 248, (3, 3), (1, 1), (1, 1, 1, 1), 1, "f16"),
+        ((1, 128, 130, 250), 128, (3, 3), (1, 1), (1, 1, 1, 1), 2, "f16"),
         ((3, 128, 30001), 64, (3,), (5,), (5, 5), 1, "f16"),
     ],
 )
@@ -225,6 +228,15 @@ def test_attention_to_scores_that_keep_rising(runtime, size, rise):
     check(
         runtime, make_model([node("Attention", "q k v", "y")], feeds, "y", opset=23), feeds, want, "f16", "hopper att"
     )
+
+
+def test_a_querys_bits_do_not_depend_on_its_neighbours(runtime):
+    q, k, v = (normal(1, 36, length, 128, seed=i).astype(np.float16) for i, length in enumerate([256, 700, 700]))
+    loud = q.copy()
+    loud[:, :, ::16] *= 30
+    with runtime.compile(ops.attention) as attend:
+        first, second = (attend(*map(runtime.tensor, (x, k, v))).numpy()[:, :, 1::16] for x in (q, loud))
+    assert first.tobytes() == second.tobytes()
 
 
 @pytest.mark.parametrize(("keys", "mask_rows", "precision"), [(128, 1, "f16"), (391, 1, "bf16"), (260, 77, "f16")])

@@ -86,8 +86,9 @@ def test_float_rows_that_nearly_fill_a_gpus_shared_memory(runtime, ffn):
     assert_matches(SeededModel(sizes, "F16"), runtime, list(range(3)), model_limit("F16"), (1,))
 
 
-def test_a_gate_as_wide_as_a_large_models(runtime):
-    seeded = SeededModel(Sizes(layers=1, ffn=14336), "Q4_K", ffn_down="Q6_K", attn_v="Q6_K")
+@pytest.mark.parametrize("ffn", [14336, 18944])
+def test_a_gate_as_wide_as_a_large_models(runtime, ffn):
+    seeded = SeededModel(Sizes(layers=1, ffn=ffn), "Q4_K", ffn_down="Q6_K", attn_v="Q6_K")
     assert_matches(seeded, runtime, some_ids(20), INT8_LIMIT)
 
 

@@ -204,7 +204,9 @@ class Queries {
     if (decays_) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const float most = warp_max(own[i], 4);
+        // A query's bits do not depend on the others of its warp.
+        const float found = warp_max(own[i], 4);
+        const float most = (found - largest_[i]) * scale > kHeadroom ? found : largest_[i];
         decay_[i] = power_of_two((largest_[i] - most) * scale);
         largest_[i] = most;
         totals_[i] *= decay_[i];

@@ -58,7 +58,8 @@ __device__ __forceinline__ void activate(float (&values)[N], const op::Epilogue&
   }
 }
 
-/// With the hardware's tanh, which takes half as long. Its error stays below the rounding of a typical 16-bit result.
+/// With the hardware's tanh, which takes half as long. Its error is absolute, so it shows only in the negative tail,
+/// where an H100 adds under 1e-4 to the rounding of a 16-bit result.
 template <int N>
 __device__ __forceinline__ void activate_for_halves(float (&values)[N], const op::Epilogue& epilogue) {
   const auto times_sigmoid = [](float x, float half_of_argument) {
