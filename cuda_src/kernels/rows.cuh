@@ -165,10 +165,9 @@ inline bool rows_move_in_vectors(const Problem& problem) {
   return aligned(problem.result) && std::ranges::all_of(problem.inputs, aligned);
 }
 
-/// One vector for each thread has the least latency. Once the GPU is full, four have more loads in flight for each
-/// reduction.
-inline bool fills_gpu(const Context& context, const RowTensors& tensors) {
-  return tensors.rows * tensors.width > int64_t{1024} * kRowVector * context.multiprocessors;
+/// With a vector for each thread, so many times over.
+inline bool fills_gpu(const Context& context, const RowTensors& tensors, int64_t times = 1) {
+  return tensors.rows * tensors.width > times * 1024 * kRowVector * context.multiprocessors;
 }
 
 /// Chooses a kind of Row, and returns make(std::type_identity<Row>, its launch shape, its name).
@@ -189,8 +188,11 @@ Selection select_row_kernel(const Context& context, const Problem& problem, Make
     return make(std::type_identity<Unaligned>{}, held(threads), "x1");
   }
 
+  // One vector for each thread has the least latency, and four have more loads in flight for each reduction. They
+  // measured level at about six times a full GPU.
+  constexpr int64_t kDeepFrom = 4;
   const int64_t vectors = tensors.width / kRowVector;
-  if (vectors <= (fills_gpu(context, tensors) ? kWarpSize / 2 : Quick::kMaxThreads))
+  if (vectors <= (fills_gpu(context, tensors, kDeepFrom) ? kWarpSize / 2 : Quick::kMaxThreads))
     return make(std::type_identity<Quick>{}, held(vectors), "x8");
   if (vectors <= 4 * Deep::kMaxThreads) return make(std::type_identity<Deep>{}, held(ceil_div(vectors, 4)), "x32");
   return make(std::type_identity<StreamedRow<kRowVector>>{}, streamed, "streamed x8");
