@@ -13,8 +13,8 @@
 namespace hotgraph::cuda {
 namespace {
 
-/// Nanoseconds for kTileColumns of each size of tile, as measured on an H100.
-constexpr std::array<double, kPackedTokens.size()> kCosts{950, 1450, 2600};
+/// Nanoseconds for kTileColumns of each size of tile, from the times of an 8B model's products.
+constexpr std::array<double, kPackedTokens.size()> kCosts{1350, 1900, 3100};
 /// The kernel has 32-bit indices.
 constexpr int64_t kMaxElements = int64_t{1} << 30;
 
