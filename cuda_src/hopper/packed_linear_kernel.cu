@@ -84,7 +84,7 @@ class PackedBlock {
   /// By every thread.
   __device__ __forceinline__ void initialise(int warp) const {
     if (warp == 0) tokens_.initialise(1, 2 * kWarps);
-    if (warp == 1) weights_.initialise(kPackedGroups, kWarps);
+    if (warp == 1) weights_.initialise(kPackedGroups, kWarps * 32);
     if (warp == 2 && lane_index() == 0) prefetch_map(a_.x);
     __syncthreads();
     cluster_arrive_relaxed();
@@ -163,8 +163,7 @@ class PackedBlock {
             decode_run<kFormat>(tile, lane_index() / 4, lane_index() % 4, i % 2));
       }
     });
-    __syncwarp();
-    weights_.release(weights_at_);
+    weights_.release_by_lanes(weights_at_);
     weights_at_ = weights_.after(weights_at_);
   }
 

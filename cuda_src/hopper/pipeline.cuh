@@ -160,6 +160,8 @@ class Ring {
     const uint32_t first = paired ? in_block(barriers_, lane_index() % 2) : barriers_;
     Ring(first, stages_).emptied(at).arrive_if(wanted && lane_index() <= int{paired});
   }
+  /// Where the ring counts lanes. racecheck does not see that one lane's arrival covers its warp's ordinary loads.
+  __device__ __forceinline__ void release_by_lanes(RingPlace at) const { emptied(at).arrive_if(true); }
 
  private:
   __device__ __forceinline__ Barrier filled(RingPlace at) const { return {barriers_ + kBytesPerStage * at.stage}; }
