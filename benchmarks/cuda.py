@@ -36,7 +36,7 @@ RECORDED_PYTORCH_US = {
 }
 NEW_LENGTH = "minilm-new-length"
 ERROR_LIMITS = {"f16": 5e-3, "fp8": 5e-2}
-# A longer row is bound by the card's power, and one turn's time moves by a few percent.
+# A longer row may be bound by the card's power, and one turn's time then moves by a few percent.
 LONG_US, LONG_TURNS = 1000, 3
 LEGEND = """\
 bound_us, run_us: median wall time of bound.run() and of session.run(), each with its wait.

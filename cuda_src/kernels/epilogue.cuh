@@ -2,8 +2,8 @@
 
 #include "ir/ops.h"
 
-// The activations of op::Epilogue from the hardware's exponential and reciprocal, accurate to about 1e-6. NaN passes
-// through all of them.
+// The activations of op::Epilogue from the hardware's exponential and reciprocal, accurate to about 1e-6 but for
+// activate_for_halves(). NaN passes through all of them.
 
 namespace hotgraph::cuda {
 
