@@ -111,7 +111,9 @@ std::optional<HopperGemm> HopperGemm::of(const Problem& problem, const op::Epilo
   const bool narrow =
       gemm.result_ && is_half(problem.result.dtype) && (residual == nullptr || is_half(residual->dtype));
   arguments.slot_bytes = narrow ? kWideSlotBytes / 2 : kWideSlotBytes;
-  arguments.epilogue = epilogue;
+  arguments.scale = epilogue.scale;
+  arguments.low = epilogue.low;
+  arguments.high = epilogue.high;
   return gemm;
 }
 
@@ -159,9 +161,11 @@ std::optional<HopperGemm> HopperGemm::of_runs(const Problem& problem, const Oper
 }
 
 void HopperGemm::use_factors(const ColumnFactors& factors) {
-  arguments_.column_factors = factors;
   arguments_.finish.use = factors.use;
   arguments_.finish.factor_type = factors.dtype;
+  arguments_.gate_rows = factors.rows_each;
+  arguments_.gate_stride = factors.stride;
+  arguments_.norm_epsilon = factors.epsilon;
 }
 
 void HopperGemm::slide(const HopperTile& tile) {
@@ -216,7 +220,7 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   gemm.a_.set_rows(a.a_rows);
   gemm.b_.set_rows(a.b_rows / blocks_together);
 
-  const bool factored = a.column_factors.use != ColumnFactors::Use::None;
+  const bool factored = a.finish.use != ColumnFactors::Use::None;
   const auto place_among = [&](const auto& usual) {
     return static_cast<int>(std::ranges::find(usual, a.finish) - usual.begin());
   };
@@ -237,11 +241,10 @@ HopperGemm HopperGemm::configured(const Context& context, const HopperConfig& co
   gemm.shape_ = spread(context, gemm.shape_);
   const std::array elements{"f16", "bf16", "fp8"};
   const std::array uses{"", " gated", " normed"};
-  gemm.name_ =
-      cat("hopper ", a.image_rank > 0 ? "conv " : "gemm ", elements.at(static_cast<size_t>(element_)), ' ', tile.rows,
-          'x', tile.columns, 'x', config.stages, tile.team == Team::Alternate ? " in turns" : "",
-          config.slides ? " sliding" : "", config.paired ? " paired" : "",
-          config.splits > 1 ? cat(" split ", config.splits) : "", uses.at(static_cast<size_t>(a.column_factors.use)));
+  gemm.name_ = cat("hopper ", a.image_rank > 0 ? "conv " : "gemm ", elements.at(static_cast<size_t>(element_)), ' ',
+                   tile.rows, 'x', tile.columns, 'x', config.stages, tile.team == Team::Alternate ? " in turns" : "",
+                   config.slides ? " sliding" : "", config.paired ? " paired" : "",
+                   config.splits > 1 ? cat(" split ", config.splits) : "", uses.at(static_cast<size_t>(a.finish.use)));
   return gemm;
 }
 

@@ -120,8 +120,11 @@ struct HopperArguments {
   int line_rows;  ///< How many of each `result_rows.width` are not padding.
   Finish finish;
   int usual_finish;  ///< Its place among them, or beyond.
-  op::Epilogue epilogue;
-  ColumnFactors column_factors;
+  /// The numbers of op::Epilogue and of ColumnFactors. Their choices are in `finish`.
+  float scale, low, high;
+  FastDivisor gate_rows;
+  int gate_stride;
+  float norm_epsilon;
   const void* factors;
 };
 

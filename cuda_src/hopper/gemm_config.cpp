@@ -62,8 +62,8 @@ int stages_within(const HopperTile& tile, int blocks_each, int staging_bytes) {
 double epilogue_factor(const HopperArguments& a, const HopperConfig& config) {
   const int rounds = ceil_div(pieces_of(kHopperTiles.at(config.tile)) * a.slot_bytes, config.staging_bytes);
   const double singly = a.storing == Storing::Singly ? std::min(a.n / 64.0, 1.0) * (a.finish.has_residual ? 2 : 1) : 0;
-  const bool transcendental = a.epilogue.activation > op::Activation::Clamp;
-  const bool normalizes = a.column_factors.use == ColumnFactors::Use::Norm;
+  const bool transcendental = a.finish.activation > op::Activation::Clamp;
+  const bool normalizes = a.finish.use == ColumnFactors::Use::Norm;
   return 1 + (transcendental ? 0.25 : 0) + (normalizes ? 0.25 : 0) + (a.slot_bytes == kWideSlotBytes ? 0.16 : 0) +
          (a.finish.has_residual ? 0.12 * rounds : 0) + singly;
 }
@@ -99,9 +99,9 @@ double estimated_time(const Context& context, const HopperArguments& a, const Ho
 
 /// A norm needs whole rows in a tile, and with a residual in one piece.
 bool takes_factors(const HopperArguments& a, const HopperTile& tile) {
-  if (a.column_factors.use == ColumnFactors::Use::None) return true;
+  if (a.finish.use == ColumnFactors::Use::None) return true;
   if (tile.team == Team::Single) return false;
-  return a.column_factors.use == ColumnFactors::Use::Gate ||
+  return a.finish.use == ColumnFactors::Use::Gate ||
          (a.n <= tile.columns && (!a.finish.has_residual || tile.columns == kPieceColumns));
 }
 

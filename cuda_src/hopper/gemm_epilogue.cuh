@@ -186,8 +186,7 @@ class PieceWriter {
   __device__ __forceinline__ void write_pieces(const Finish finish, const Sums& sums, bool began_round) {
     const Factors factors(a_, finish);
     const DType held = singly(finish) ? DType::F32 : finish.residual_type;
-    op::Epilogue epilogue = a_.epilogue;
-    epilogue.activation = finish.activation;
+    const op::Epilogue epilogue{.activation = finish.activation, .low = a_.low, .high = a_.high};
     ByRow norm_scales[kDown] = {};
     if (kNorms && kAcross > 1 && factors.norm()) {
 #pragma unroll
@@ -264,7 +263,7 @@ class PieceWriter {
 #pragma unroll
     for (int i = 0; i < 2 * kLaneColumns; ++i) {
       const int j = i / 4 * 2 + i % 2;
-      const float scale = kScaled ? a_.epilogue.scale * row_scales_[i / 2 % 2] * column_scales_[j] : a_.epilogue.scale;
+      const float scale = kScaled ? a_.scale * row_scales_[i / 2 % 2] * column_scales_[j] : a_.scale;
       values[i] = fmaf(sums[i], scale, bias_[j]);
     }
   }

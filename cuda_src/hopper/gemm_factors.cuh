@@ -54,14 +54,14 @@ class Factors {
       if (kRaw && a_.bias != nullptr) load_floats(a_.bias, DType::F32, own_column(left, group % kGroups), bias);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float x = kRaw ? fmaf(values[4 * group + i], a_.epilogue.scale, bias[i % 2]) : values[4 * group + i];
+        const float x = kRaw ? fmaf(values[4 * group + i], a_.scale, bias[i % 2]) : values[4 * group + i];
         // The sums of columns beyond n are arbitrary bits.
         if ((finish_.regular ? left : group * kFactorColumns) < a_.n) scales[i / 2] = fmaf(x, x, scales[i / 2]);
       }
     }
     const float share = __fdividef(1.0F, static_cast<float>(a_.n));
 #pragma unroll
-    for (float& scale : scales) scale = rsqrtf(fmaf(warp_sum(scale, 4), share, a_.column_factors.epsilon));
+    for (float& scale : scales) scale = rsqrtf(fmaf(warp_sum(scale, 4), share, a_.norm_epsilon));
   }
 
   __device__ __forceinline__ void apply_norm(PieceValues& values, int left, const ByRow& scales) const {
@@ -78,7 +78,7 @@ class Factors {
   static constexpr int kGroups = kPieceColumns / kFactorColumns;
 
   __device__ __forceinline__ int gate_start(int row) const {
-    return static_cast<int>(divide(min(row, a_.m - 1), a_.column_factors.rows_each)) * a_.column_factors.stride;
+    return static_cast<int>(divide(min(row, a_.m - 1), a_.gate_rows)) * a_.gate_stride;
   }
   __device__ __forceinline__ int own_column(int left, int group) const {
     const int own = lane_index() % 4 * 2;

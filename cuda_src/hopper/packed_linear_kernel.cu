@@ -19,22 +19,6 @@ constexpr int kStepProducts = kSwizzleBytes / kProductBytes;
 
 using Fragments = uint32_t[kStepProducts][4];
 
-/// The level whose weight is about zero.
-constexpr int middle_level(Quant format) {
-  switch (format) {
-    case Quant::Q2_K: return 2;
-    case Quant::Q3_K: return 4;
-    case Quant::Q4_0:
-    case Quant::Q4_1:
-    case Quant::Q4_K: return 8;
-    case Quant::Q5_0:
-    case Quant::Q5_1:
-    case Quant::Q5_K: return 16;
-    case Quant::Q6_K: return 32;
-    default: return 0;
-  }
-}
-
 /// A Run in float16. Levels count from the middle one, so that the rounding of a large offset cannot swamp a small
 /// weight. A level plus 128 becomes a float inside the fraction of 2^10.
 class HalfRun {

@@ -17,6 +17,22 @@ struct Run {
   float scale[2], offset[2];
 };
 
+/// The byte of a Run whose weight is zero, or about zero where the format stores its own offsets.
+constexpr int middle_level(Quant format) {
+  switch (format) {
+    case Quant::Q2_K: return 2;
+    case Quant::Q3_K: return 4;
+    case Quant::Q4_0:
+    case Quant::Q4_1:
+    case Quant::Q4_K: return 8;
+    case Quant::Q5_0:
+    case Quant::Q5_1:
+    case Quant::Q5_K: return 16;
+    case Quant::Q6_K: return 32;
+    default: return 0;
+  }
+}
+
 /// Where a format's parts lie in a strip. Kernels must take sizes from here: nvcc silently drops device code that calls
 /// info_of() at run time, because of the string in its result.
 template <Quant kFormat>
@@ -114,9 +130,10 @@ __device__ __forceinline__ void set_levels(Run& run, uint4 chunk) {
 
 __device__ __forceinline__ Run affine(float scale, float offset) { return {{}, {scale, scale}, {offset, offset}}; }
 
-/// For bytes in which `zero` stands for 0.
-__device__ __forceinline__ Run centred(float first_scale, float second_scale, float zero) {
-  return {{}, {first_scale, second_scale}, {-zero * first_scale, -zero * second_scale}};
+template <Quant kFormat>
+__device__ __forceinline__ Run centred(Block<kFormat>, float first_scale, float second_scale) {
+  constexpr float kZero = middle_level(kFormat);
+  return {{}, {first_scale, second_scale}, {-kZero * first_scale, -kZero * second_scale}};
 }
 
 /// The first chunk of Q4_K and Q5_K: two factors, then a 6-bit scale and minimum for each run.
@@ -131,7 +148,7 @@ __device__ __forceinline__ Run from_header(uint4 header, int pair, int member) {
 
 __device__ __forceinline__ Run decode(Block<Quant::Q4_0> block) {
   const float scale = half_at(block.spare(0));
-  Run run = centred(scale, scale, 8);
+  Run run = centred(block, scale, scale);
   add_nibbles(run, block.chunk(0));
   return run;
 }
@@ -144,7 +161,7 @@ __device__ __forceinline__ Run decode(Block<Quant::Q4_1> block) {
 
 __device__ __forceinline__ Run decode(Block<Quant::Q5_0> block) {
   const float scale = half_at(block.spare(0));
-  Run run = centred(scale, scale, 16);
+  Run run = centred(block, scale, scale);
   add_nibbles(run, block.chunk(0));
   add_fifth_bits(run, block.spare(1) | block.spare(2) << 16);
   return run;
@@ -179,7 +196,7 @@ __device__ __forceinline__ Run decode(Block<Quant::Q3_K> block) {
   const uint32_t scales = (block.spare(block.run() & 3) >> 2 * (block.pair & 2) & 0x0f0f) |
                           (block.spare(4 + block.member) >> 2 * block.pair & 0x0303) << 4;
   const float scale = half_at(block.spare(6));
-  Run run = centred(scale * (byte_at(scales, 0) - 32), scale * (byte_at(scales, 1) - 32), 4);
+  Run run = centred(block, scale * (byte_at(scales, 0) - 32), scale * (byte_at(scales, 1) - 32));
   const int first = 2 + (block.pair & 2);
   add_bits(run, block.chunk(first), block.chunk(first + 1), 2 * (block.run() & 3), 2);
   add_bits(run, block.chunk(0), block.chunk(1), block.run(), 1, 2);
@@ -202,7 +219,7 @@ __device__ __forceinline__ Run decode(Block<Quant::Q5_K> block) {
 __device__ __forceinline__ Run decode(Block<Quant::Q6_K> block) {
   const uint32_t scales = block.word(12, block.pair) >> 16 * block.member;
   const float scale = half_at(block.spare(0));
-  Run run = centred(scale * static_cast<int8_t>(scales), scale * static_cast<int8_t>(scales >> 8), 32);
+  Run run = centred(block, scale * static_cast<int8_t>(scales), scale * static_cast<int8_t>(scales >> 8));
   const int low = 2 * (block.pair & 2) + 2 * block.member, high = 8 + (block.pair & 2);
   add_bits(run, block.chunk(low), block.chunk(low + 1), 4 * (block.pair & 1), 4);
   add_bits(run, block.chunk(high), block.chunk(high + 1), 2 * (block.run() & 3), 2, 4);
