@@ -98,6 +98,18 @@ def test_usual_epilogues(runtime, m, n, k, activation, residual, stored):
     np.testing.assert_allclose(got, exact(x @ weight.T + bias + skip * residual), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("stored", [np.float16, np.float32])
+@pytest.mark.parametrize("pixels", [(), (1, 1)], ids=["Gemm", "Conv"])
+@pytest.mark.parametrize("n", [1, 4, 6, 10, 67])
+def test_a_single_row_ends_where_it_should(runtime, n, pixels, stored):
+    """The Softmax keeps it in the arena, where guard bytes follow it."""
+    x, weight = normal(1, 96, *pixels).astype(stored), (normal(n, 96, *pixels) / 10).astype(stored)
+    product = node("Conv", "x weight", "sums") if pixels else node("Gemm", "x weight", "sums", transB=1)
+    model = make_model([product, node("Softmax", "sums", "y", axis=1)], {"x": x}, "y", {"weight": weight})
+    want = softmax(x.reshape(1, 96).astype(np.float64) @ weight.reshape(n, 96).T)
+    check(runtime, model, {"x": x}, want.reshape(1, n, *pixels), "f16", "hopper (conv|gemm)")
+
+
 def test_tuning_remembers_its_choice(runtime, tmp_path, monkeypatch):
     monkeypatch.setenv("HOTGRAPH_CACHE_DIR", str(tmp_path))
     model, feeds, want = product_case(300, 520, 776, "gelu_tanh", np.float16)

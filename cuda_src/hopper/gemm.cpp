@@ -29,11 +29,13 @@ Operand with_one_tap(Operand matrix) {
 }
 
 /// The result or the residual in pieces. Those of a shuffled image must each lie in one line and one run. With
-/// `padded_lines`, each line starts a piece.
+/// `padded_lines`, each line starts a piece. They are stored in whole chunks, which a single row's stride does not
+/// vouch for.
 std::optional<TensorMap> pieces_of(Operand tensor, const ResultRows& rows, int64_t m, int64_t n, bool padded_lines) {
   const int64_t width = rows.width.value;
   const int64_t run = rows.run.value;
   const bool shuffled = run < n;
+  if (run * size_of(tensor.dtype) % sizeof(uint4) != 0) return std::nullopt;
   if (shuffled && ((!padded_lines && width % kPieceRows != 0) || run % kPieceColumns != 0)) return std::nullopt;
   tensor.shape = {m / width, width, n / run, run};
   tensor.strides = {width * rows.pitch + rows.line_gap, rows.pitch, rows.run_stride, 1};
