@@ -34,6 +34,18 @@ RECORDED_PYTORCH_US = {
     "vae-decode-1024": 4101,
     "dit-4096": 8332,
 }
+# The same networks at other sizes, which have no recorded time and no floor.
+OTHER_SIZES = [
+    "sized-minilm-32x77",
+    "sized-bert-1x19",
+    "sized-bert-8x384",
+    "sized-bert-large-1x512",
+    "sized-vit-16x384",
+    "sized-resnet50-8x300",
+    "sized-vae-720x400",
+    "sized-dit-2x1024x1152",
+    "sized-dit-1x2500x1536",
+]
 NEW_LENGTH = "minilm-new-length"
 ERROR_LIMITS = {"f16": 5e-3, "fp8": 5e-2}
 # A longer row may be bound by the card's power, and one turn's time then moves by a few percent.
@@ -60,7 +72,7 @@ class Form:
 
 
 FORMS = {
-    **{name: Form(name) for name in RECORDED_PYTORCH_US},
+    **{name: Form(name) for name in [*RECORDED_PYTORCH_US, *OTHER_SIZES]},
     **{f"{name}-ops": Form(name, with_ops=True) for name in with_ops.FUNCTIONS},
     "dit-4096-fp8": Form("dit-4096", "fp8"),
     "dit-4096-ops-fp8": Form("dit-4096", "fp8", with_ops=True),
@@ -163,22 +175,23 @@ def _compared(row: Row, export: str, pytorch: Row) -> Row:
     if "bound_us" not in row:
         return row
     added: Row = {}
-    for peer, peer_us in ("recorded", RECORDED_PYTORCH_US[export]), ("pytorch", pytorch.get("pytorch_us")):
+    for peer, peer_us in ("recorded", RECORDED_PYTORCH_US.get(export)), ("pytorch", pytorch.get("pytorch_us")):
         if peer_us:
             added[f"{peer}_us"] = peer_us
             added |= {f"{peer}_ratio": peer_us / row["bound_us"], f"own_{peer}_ratio": peer_us / row["own_us"]}
-    added |= {"floor_us": floors.graph_us(export), "floor_share": floors.graph_us(export) / row["bound_us"]}
+    if export in floors.GRAPHS:
+        added |= {"floor_us": floors.graph_us(export), "floor_share": floors.graph_us(export) / row["bound_us"]}
     if "failed" in pytorch and "failed" not in row:
         added["failed"] = f"PyTorch: {pytorch['failed']}"
     return row | added
 
 
-def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
+def _run_together(names: Sequence[str], settings: Settings) -> Iterator[Row]:
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(FORMS[name].export, []).append(name)
     jobs = {export: functools.partial(_prepare, export, group, settings) for export, group in groups.items()}
-    compiled = [export for export in groups if settings.pytorch and export in RECORDED_PYTORCH_US]
+    compiled = [export for export in groups if settings.pytorch and export != exports.ANY_LENGTH_MINILM]
     peer_jobs = {export: functools.partial(_prepare_pytorch, export, settings) for export in compiled}
 
     with workers.started(jobs) as ours, workers.started(peer_jobs) as peers:
@@ -193,3 +206,9 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
                 row, theirs = _in_turns(name, ours[export].measure, time_peer, before)
                 yield _compared(row, export, _mean_of(theirs))
                 before = theirs[-1]
+
+
+def run(names: Sequence[str], settings: Settings) -> Iterator[Row]:
+    """In two lots, since all of a lot's models are in memory at once."""
+    yield from _run_together([name for name in names if name not in OTHER_SIZES], settings)
+    yield from _run_together([name for name in names if name in OTHER_SIZES], settings)

@@ -34,7 +34,7 @@ print("done", flush=True)
 def _start(command: Sequence[str], kernel_cache: str) -> tuple[float, float]:
     """The seconds to a process's first line, and to its exit."""
     start = time.perf_counter()
-    environment = os.environ | {"HOTGRAPH_CACHE_DIR": kernel_cache}
+    environment = os.environ | {"HOTGRAPH_CACHE_DIR": kernel_cache, "CUDA_CACHE_PATH": kernel_cache}  # NVIDIA's too.
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         process.stdout.readline()

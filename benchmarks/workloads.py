@@ -27,6 +27,7 @@ def unmasked_attention(
 hf.AttentionInterface.register("unmasked", unmasked_attention)
 UNMASKED = {"attn_implementation": "unmasked"}
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+LARGE_BERT = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
 
 
 class Field(nn.Module):
@@ -110,9 +111,9 @@ class DiT(nn.Module):
         return x
 
 
-def bert(batch: int, **config: int) -> Workload:
+def bert(batch: int, length: int = 128, **config: int) -> Workload:
     model = hf.BertModel(hf.BertConfig(**config, **UNMASKED), add_pooling_layer=False)
-    return Field(model, "last_hidden_state"), (torch.randint(1000, 30000, (batch, 128)),)
+    return Field(model, "last_hidden_state"), (torch.randint(1000, 30000, (batch, length)),)
 
 
 def masked_minilm() -> Workload:
@@ -122,9 +123,9 @@ def masked_minilm() -> Workload:
     return Field(model, "last_hidden_state"), (ids, torch.ones_like(ids), torch.zeros_like(ids))
 
 
-def resnet50(batch: int) -> Workload:
+def resnet50(batch: int, side: int = 224) -> Workload:
     model = hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000))
-    images = torch.randn(batch, 3, 224, 224)
+    images = torch.randn(batch, 3, side, side)
     for name, module in model.named_modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0  # Measured statistics keep the activations in float16's range.
@@ -135,9 +136,9 @@ def resnet50(batch: int) -> Workload:
     return Field(model, "logits"), (images,)
 
 
-def vit() -> Workload:
-    model = hf.ViTForImageClassification(hf.ViTConfig(num_labels=1000, **UNMASKED))
-    return Field(model, "logits"), (torch.randn(1, 3, 224, 224),)
+def vit(batch: int = 1, side: int = 224) -> Workload:
+    model = hf.ViTForImageClassification(hf.ViTConfig(image_size=side, num_labels=1000, **UNMASKED))
+    return Field(model, "logits"), (torch.randn(batch, 3, side, side),)
 
 
 def distilbert() -> Workload:
@@ -158,9 +159,11 @@ def whisper_encoder(width: int = 768, layers: int = 12) -> Workload:
     return Field(hf.WhisperModel(config).encoder, "last_hidden_state"), (torch.randn(1, 80, 3000),)
 
 
-def dit() -> Workload:
-    angles = (torch.arange(4096.0)[:, None] * 10000 ** -(torch.arange(64.0) / 64)).repeat(1, 2)
-    return DiT(4, 3072, 24), (torch.randn(1, 4096, 3072), torch.randn(1, 3072), angles.cos(), angles.sin())
+def dit(batch: int = 1, tokens: int = 4096, width: int = 3072, heads: int = 24) -> Workload:
+    pairs = width // heads // 2
+    angles = (torch.arange(tokens)[:, None] * 10000 ** -(torch.arange(pairs) / pairs)).repeat(1, 2)
+    model = DiT(4, width, heads)
+    return model, (torch.randn(batch, tokens, width), torch.randn(batch, width), angles.cos(), angles.sin())
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -176,6 +179,15 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "whisper-tiny-encoder": lambda: whisper_encoder(384, 4),
     "vae-decode-1024": lambda: (vae_decoder(), (torch.randn(1, 16, 128, 128),)),
     "dit-4096": dit,
+    "sized-minilm-32x77": lambda: bert(32, 77, **MINILM),
+    "sized-bert-1x19": lambda: bert(1, 19),
+    "sized-bert-8x384": lambda: bert(8, 384),
+    "sized-bert-large-1x512": lambda: bert(1, 512, **LARGE_BERT),
+    "sized-vit-16x384": lambda: vit(16, 384),
+    "sized-resnet50-8x300": lambda: resnet50(8, 300),
+    "sized-vae-720x400": lambda: (vae_decoder(), (torch.randn(1, 16, 50, 90),)),
+    "sized-dit-2x1024x1152": lambda: dit(2, 1024, 1152, 16),
+    "sized-dit-1x2500x1536": lambda: dit(1, 2500, 1536, 24),
 }
 
 

@@ -33,16 +33,26 @@ def test_a_worker_that_fails_costs_only_its_own_rows():
         ]
 
 
-def test_a_graph_row_gives_its_ratios_and_its_share_of_the_floor(device, tmp_path):
-    export = tmp_path / "bert-b1"
+def row_of_a_tiny_model(name, device, tmp_path):
+    export = tmp_path / name
     export.mkdir()
     x = np.linspace(-1, 1, 64, dtype=np.float32)
     model = make_model([node("Softmax", "x", "shares"), node("Neg", "shares", "y")], {"x": x}, "y")
     (export / "model.onnx").write_bytes(model.SerializeToString())
     np.savez(export / "inputs.npz", x=x)
     np.save(export / "reference.npy", -np.exp(x) / np.exp(x).sum())
-    (row,) = cuda.run(["bert-b1"], Settings(device, 1, tmp_path, None, vendor_libraries=True, pytorch=False))
+    (row,) = cuda.run([name], Settings(device, 1, tmp_path, None, vendor_libraries=True, pytorch=False))
     assert "failed" not in row
+    return row
+
+
+def test_a_row_of_another_size_has_no_recorded_time_and_no_floor(device, tmp_path):
+    row = row_of_a_tiny_model("sized-bert-1x19", device, tmp_path)
+    assert row.keys() & {"bound_us", "recorded_us", "floor_us"} == {"bound_us"}
+
+
+def test_a_graph_row_gives_its_ratios_and_its_share_of_the_floor(device, tmp_path):
+    row = row_of_a_tiny_model("bert-b1", device, tmp_path)
     assert row["recorded_ratio"] == row["own_recorded_ratio"] == 448 / row["bound_us"]
     assert row["floor_share"] == pytest.approx(85.1e6 * 2 / 3.19e6 / row["bound_us"])
 
