@@ -2,6 +2,7 @@
 // eight columns of four rows, whose loads and reductions overlap. Bound by memory, so blocks start from the last rows,
 // which the kernel before has most likely left in L2. A rotation that follows gets its partners by shuffles.
 
+#include <limits>
 #include <optional>
 
 #include "device/row_geometry.h"
@@ -18,14 +19,14 @@ namespace {
 constexpr int kRows = 4;
 constexpr int kThreads = 256;
 constexpr int kAxes = 3;
+constexpr int kQuad = kRowVector / 2;
 
 struct Rotation {
   const void *cos, *sin;
   DType dtype;
   bool interleaved;
   int strides[kAxes];
-  /// How far apart the tables hold the members of a pair: 0 if they have one entry for both.
-  int member_stride;
+  bool one_for_both;  ///< The members of a pair share an entry of each table.
 };
 
 struct ShortNormTask {
@@ -52,44 +53,73 @@ __device__ __forceinline__ Stride row_start(const ShortNormTask& task, const Str
   return start + static_cast<Stride>(row) * strides[kAxes - 1];
 }
 
-/// Where a row of the tables has the entries for a thread's columns.
-__device__ __forceinline__ int table_column(const ShortNormTask& task, int column) {
-  const Rotation& rotation = task.rotation;
-  const int half = task.width / 2;
-  if (rotation.interleaved) return rotation.member_stride == 0 ? column / 2 : column;
-  return column < half ? column : column - half + rotation.member_stride;
-}
+/// A thread's entries of the tables. Its columns come in two quads, which may lie in different halves of the row.
+class Rotator {
+ public:
+  __device__ __forceinline__ Rotator(const ShortNormTask& task, int column)
+      : rotation_(task.rotation), half_(task.width / 2), column_(column) {}
 
-__device__ __forceinline__ void load_table(const Rotation& rotation, const void* table, int index, RowValues& entries) {
-  if (!rotation.interleaved || rotation.member_stride != 0) return load_floats(table, rotation.dtype, index, entries);
-  float pairs[kRowVector / 2];
-  load_floats(table, rotation.dtype, index, pairs);
-#pragma unroll
-  for (int j = 0; j < kRowVector; ++j) entries[j] = pairs[j / 2];
-}
+  __device__ __forceinline__ void prefetch(int start) const {
+    prefetch_line(rotation_.cos, rotation_.dtype, start + entry_of(column_));
+    prefetch_line(rotation_.sin, rotation_.dtype, start + entry_of(column_));
+  }
 
-/// By the whole warp.
-__device__ __forceinline__ void rotate(const ShortNormTask& task, int index, RowValues& values) {
-  const Rotation& rotation = task.rotation;
-  RowValues cos, sin, partners;
-  load_table(rotation, rotation.cos, index, cos);
-  load_table(rotation, rotation.sin, index, sin);
-  if (rotation.interleaved) {
+  /// Takes the row of the tables that begins at `start`, unless it has that one already.
+  __device__ __forceinline__ void load(int start) {
+    if (start == start_) return;
+    start_ = start;
+    with_stored_type<float>(rotation_.dtype, [&](auto dtype) {
 #pragma unroll
-    for (int j = 0; j < kRowVector; ++j) partners[j] = j % 2 == 0 ? -values[j + 1] : values[j - 1];
-  } else {
-    const unsigned lanes = task.width / (2 * kRowVector);
-    const bool low = threadIdx.x < lanes;
+      for (int quad = 0; quad < 2; ++quad) {
+        load_quad(rotation_.cos, dtype, column_ + quad * kQuad, cos_[quad]);
+        load_quad(rotation_.sin, dtype, column_ + quad * kQuad, sin_[quad]);
+      }
+    });
+  }
+
+  /// By the whole warp.
+  __device__ __forceinline__ void rotate(RowValues& values) const {
+    RowValues partners;
+    if (rotation_.interleaved) {
 #pragma unroll
-    for (int j = 0; j < kRowVector; ++j) {
-      const float other =
-          __shfl_sync(kAllLanes, values[j], low ? threadIdx.x + lanes : threadIdx.x - lanes, blockDim.x);
-      partners[j] = low ? -other : other;
+      for (int j = 0; j < kRowVector; ++j) partners[j] = j % 2 == 0 ? -values[j + 1] : values[j - 1];
+    } else {
+#pragma unroll
+      for (int j = 0; j < kRowVector; ++j) {
+        const int own = column_ + j / kQuad * kQuad;
+        const unsigned other = own < half_ ? own + half_ : own - half_;
+        const float given = half_ % kRowVector == 0 ? values[j] : values[j ^ kQuad];
+        const float taken = __shfl_sync(kAllLanes, given, other / kRowVector, blockDim.x);
+        partners[j] = own < half_ ? -taken : taken;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kRowVector; ++j)
+      values[j] = fmaf(partners[j], sin_[j / kQuad][j % kQuad], values[j] * cos_[j / kQuad][j % kQuad]);
+  }
+
+ private:
+  __device__ __forceinline__ int entry_of(int column) const {
+    if (!rotation_.one_for_both) return column;
+    return rotation_.interleaved ? column / 2 : column < half_ ? column : column - half_;
+  }
+
+  __device__ __forceinline__ void load_quad(const void* table, DType dtype, int column, float (&entries)[kQuad]) const {
+    if (rotation_.interleaved && rotation_.one_for_both) {
+      float pairs[kQuad / 2];
+      load_floats(table, dtype, start_ + entry_of(column), pairs);
+#pragma unroll
+      for (int j = 0; j < kQuad; ++j) entries[j] = pairs[j / 2];
+    } else {
+      load_floats(table, dtype, start_ + entry_of(column), entries);
     }
   }
-#pragma unroll
-  for (int j = 0; j < kRowVector; ++j) values[j] = fmaf(partners[j], sin[j], values[j] * cos[j]);
-}
+
+  const Rotation& rotation_;
+  int half_, column_;
+  int start_ = std::numeric_limits<int>::min();
+  float cos_[2][kQuad], sin_[2][kQuad];
+};
 
 /// Gives every thread of a row the mean of `term` over it, for each of its rows.
 template <class Term>
@@ -116,24 +146,19 @@ __global__ void __launch_bounds__(kThreads, kRotates ? 3 : 4)
   begin_kernel();
   const bool inside = threadIdx.x * kRowVector < task.width;
   const uint32_t column = inside ? threadIdx.x * kRowVector : 0;
-  const uint32_t first = (gridDim.x - 1 - blockIdx.x) * kRows * blockDim.y + threadIdx.y;
+  // Neighbouring rows are usually heads of one token, and share their row of the tables.
+  const uint32_t step = kRotates ? 1 : blockDim.y;
+  const uint32_t first = (gridDim.x - 1 - blockIdx.x) * kRows * blockDim.y + threadIdx.y * (kRotates ? kRows : 1);
 
   float values[kRows * kRowVector];
   const auto row = [&](int i) -> RowValues& { return *reinterpret_cast<RowValues*>(values + i * kRowVector); };
-  int entries[kRows];
-  if constexpr (kRotates) {
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      entries[i] = row_start(task, task.rotation.strides, first + i * blockDim.y) + table_column(task, column);
-      prefetch_line(task.rotation.cos, task.rotation.dtype, entries[i]);
-      prefetch_line(task.rotation.sin, task.rotation.dtype, entries[i]);
-    }
-  }
   with_stored_type<float>(task.x_type, [&](auto dtype) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      load_floats(task.x, dtype, row_start(task, task.strides, first + i * blockDim.y) + column, row(i));
+      load_floats(task.x, dtype, row_start(task, task.strides, first + i * step) + column, row(i));
   });
+  Rotator rotator(task, column);
+  if constexpr (kRotates) rotator.prefetch(row_start(task, task.rotation.strides, first));
 
   float means[kRows];
   if (task.norm.centre) {
@@ -156,9 +181,11 @@ __global__ void __launch_bounds__(kThreads, kRotates ? 3 : 4)
   with_stored_type<float>(task.result_type, [&](auto dtype) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      // Between the stores, so that only one row's tables are in registers.
-      if constexpr (kRotates) rotate(task, entries[i], row(i));
-      const uint32_t number = first + i * blockDim.y;
+      const uint32_t number = first + i * step;
+      if constexpr (kRotates) {
+        rotator.load(row_start(task, task.rotation.strides, number));
+        rotator.rotate(row(i));
+      }
       if (inside && number < task.rows) store_floats(task.result, dtype, int64_t{number} * task.width + column, row(i));
     }
   });
@@ -232,7 +259,7 @@ Selection select_rotated_norm(const Context&, const Problem& problem) {
   if (norm.activation != op::Activation::None || x.dtype == DType::F64 || cos.dtype == DType::F64 ||
       sin.dtype != cos.dtype || !same_strides(shape, broadcast_strides(sin.shape, sin.strides, shape), table) ||
       !is_run(x.strides) || !is_run(problem.result.strides) || !(one_for_both || is_run(table)) ||
-      (!interleaved && shape[-1] % kRowVector != 0) || !std::ranges::all_of(problem.inputs, has_vectors)) {
+      !std::ranges::all_of(problem.inputs, has_vectors)) {
     return refuse("the rows and their tables do not move in vectors");
   }
 
@@ -242,12 +269,14 @@ Selection select_rotated_norm(const Context&, const Problem& problem) {
   const Operand result = with_pairs_joined(problem.result, shape);
   const Problem joined{plain, inputs, result};
   const RowGeometry rows = row_geometry(joined);
-  if (!has_short_rows(joined, rows)) return refuse("not short rows that move in vectors");
-  Rotation rotation{.dtype = cos.dtype, .interleaved = interleaved, .member_stride = static_cast<int>(member_stride)};
+  if (!has_short_rows({plain, joined.inputs.first(1), result}, rows))
+    return refuse("not short rows that move in vectors");
+  Rotation rotation{.dtype = cos.dtype, .interleaved = interleaved, .one_for_both = one_for_both};
   for (int axis = 0; axis < rows.shape.size(); ++axis) {
     const int64_t stride = rows.strides[RowGeometry::kGain][-1 - axis];
     if (std::abs(stride) * rows.shape[-1 - axis] >= FastDivisor::kLimit / (kAxes + 1))
       return refuse("the tables are huge");
+    if (stride % kQuad != 0) return refuse("the tables' rows do not move in vectors");
     rotation.strides[axis] = static_cast<int>(stride);
   }
   return accept_short_rows(joined, rows, rotation);
