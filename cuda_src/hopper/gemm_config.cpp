@@ -42,6 +42,10 @@ constexpr double kLateShare = 0.6;
 constexpr double kReachOfFours = 120.0 / 132;
 /// Long runs are bound by power, and take this much longer for each KiB that a step of 128 by 128 reads from L2.
 constexpr double kPowerPerKib = 0.004;
+/// The most that L2 gives all multiprocessors together.
+constexpr double kL2BytesPerNanosecond = 8000;
+/// Up to this many steps, the tiles' costs already allow for that.
+constexpr int kShortLoop = 24;
 constexpr double kPairStart = 300;
 /// For each tap. The narrow tile is bound by shared memory.
 constexpr double kSlidingStep = 300;
@@ -68,6 +72,14 @@ double epilogue_factor(const HopperArguments& a, const HopperConfig& config) {
          (a.finish.has_residual ? 0.12 * rounds : 0) + singly;
 }
 
+/// What small tiles read after the wait on the previous kernel, by which time the weights have filled their rings.
+double reading_time(const HopperArguments& a, const HopperConfig& config) {
+  const HopperTile& tile = kHopperTiles.at(config.tile);
+  const double rows = 1.0 * a.m * ceil_div(a.n, tile.columns) * a.steps;
+  const double columns = 1.0 * a.n * ceil_div(a.m, tile.rows) * std::max(a.steps - config.splits * config.stages, 0);
+  return (rows + columns) * kSwizzleBytes / kL2BytesPerNanosecond;
+}
+
 double estimated_time(const Context& context, const HopperArguments& a, const HopperConfig& config) {
   const HopperTile& tile = kHopperTiles.at(config.tile);
   const int steps = ceil_div(a.steps, config.splits);
@@ -83,10 +95,12 @@ double estimated_time(const Context& context, const HopperArguments& a, const Ho
     const double merging =
         config.splits > 1 ? kCostPerSplit * config.splits + kMergingMore * (tile.consumers() - 1) : 0;
     const bool fills = config.stages > stages_within(tile, 2, config.staging_bytes);
-    const bool starts_late = fills && (each > 1 || (config.splits > 1 && each > kLateShare));
-    if (each <= 1 || fills) return waves * (loop + epilogue + merging + (starts_late ? kNoEarlyStart : 0));
+    const bool starts_late = each > 1 || (fills && config.splits > 1 && each > kLateShare);
     const double further = std::max(std::lerp(waves, each, kHiddenTail) - 1, 0.0);
-    return kNoEarlyStart + loop + epilogue + merging + further * (kBesideAnother * (loop + epilogue) + merging);
+    const double rest = (starts_late ? kNoEarlyStart : 0) + epilogue + merging;
+    const double own = each <= 1 || fills ? waves * (loop + rest)
+                                          : loop + rest + further * (kBesideAnother * (loop + epilogue) + merging);
+    return steps > kShortLoop ? std::max(own, reading_time(a, config) + rest) : own;
   }
   const double work = tile.team == Team::Joint
                           ? waves * (loop + epilogue)

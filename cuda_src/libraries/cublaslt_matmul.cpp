@@ -17,7 +17,7 @@ namespace hotgraph::cuda {
 namespace {
 
 /// Below this, latency counts for more than throughput, and a small model never pays for opening the library.
-constexpr double kMinFlops = 8e9;
+constexpr double kMinFlops = 2.5e9;
 /// With shorter sums, a second pass over the result costs more than the library gains.
 constexpr int64_t kMinDepthForSecondPass = 512;
 /// Its fast kernels need this of every address and stride.
@@ -161,7 +161,7 @@ void offer_cublaslt_matmul(const Context& context, const Problem& problem, Offer
   // From its times for float16 in long runs, where it draws less power than our kernels. With other types and on older
   // GPUs, it is further ahead of our kernels than this says.
   const double storing = static_cast<double>(problem.result.bytes()) / (second_pass ? 1200 : 6000);
-  offers.push_back({6000 + flops / 850e3 + storing, [&] { return select_cublaslt_matmul(context, problem); }});
+  offers.push_back({5000 + flops / 850e3 + storing, [&] { return select_cublaslt_matmul(context, problem); }});
 }
 
 }  // namespace hotgraph::cuda
