@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "hopper/select.h"
-#include "host/launch.h"
+#include "host/spreading.h"
 
 namespace hotgraph::cuda {
 namespace {
@@ -31,7 +31,7 @@ Selection select_hopper_attention(const Context& context, const Problem& problem
   if (attributes.causal && k.shape[2] < q.shape[2]) return refuse("some queries see no key");
 
   const AttentionFunction chosen =
-      narrow ? narrow_attention(q.dtype, mask != nullptr, k.shape[2]) : wide_attention(q.dtype);
+      narrow ? narrow_attention(q.dtype, mask != nullptr, k.shape[2]) : wide_attention(q.dtype, head_size);
   const int64_t query_tiles = ceil_div(q.shape[2], chosen.queries);
   const int64_t blocks = q.shape[0] * q.shape[1] * query_tiles;
   const bool long_enough = std::min(q.shape[2], k.shape[2]) >= (narrow ? kConsumerQueries : 2 * kTurnKeys);
@@ -61,7 +61,10 @@ Selection select_hopper_attention(const Context& context, const Problem& problem
   prepared.shares = static_cast<int>(blocks);
   // Causal shares differ in length, so the GPU deals them out.
   const int64_t launched = narrow || attributes.causal ? blocks : std::min<int64_t>(blocks, context.multiprocessors);
-  const LaunchShape shape{static_cast<unsigned>(launched), chosen.threads, chosen.shared_bytes};
+  // Short blocks gain more by starting early than by an even spread.
+  const uint64_t most_each = k.shape[2] > 2 * kTurnKeys ? 2 : 0;
+  const LaunchShape shape =
+      spread(context, {static_cast<unsigned>(launched), chosen.threads, chosen.shared_bytes}, most_each);
   return accept(cat("hopper attention ", q.dtype == DType::F16 ? "f16 " : "bf16 ", chosen.queries, " queries"),
                 [=, queries = *queries, keys = *keys, values = *values](CudaStream& stream, const Arguments& given) {
                   AttentionArguments arguments = prepared;

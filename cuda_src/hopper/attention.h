@@ -30,7 +30,7 @@ struct AttentionFunction {
 };
 
 /// For heads of up to 128, and no mask.
-AttentionFunction wide_attention(DType dtype);
+AttentionFunction wide_attention(DType dtype, int64_t head_size);
 /// For heads of up to 64.
 AttentionFunction narrow_attention(DType dtype, bool masked, int64_t keys);
 

@@ -24,7 +24,7 @@ __device__ __forceinline__ void for_each_share(const AttentionArguments& a, Visi
   }
 }
 
-template <Element kElement>
+template <Element kElement, int kHeadSize>
 __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1) attend_wide(const __grid_constant__ AttentionArguments a) {
   extern __shared__ __align__(1024) std::byte swizzled[];
   launch_dependents();
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1) attend_wide(const __
     take_registers();
     for_each_share(a, [&](const Share& share) {
       if (consumer == 1 && share.turns > 1) pass_turn(consumer);
-      Queries<WideStages, kElement, false>(a, stages, share, consumer)
+      Queries<WideStages, kElement, false, kHeadSize>(a, stages, share, consumer)
           .attend([&](int) { await_turn(consumer); },
                   [&](int turn) {
                     if (consumer == 0 || turn + 1 < share.turns) pass_turn(consumer);
@@ -84,11 +84,18 @@ __global__ void __launch_bounds__(kWarpgroupThreads, 3) attend_narrow(const __gr
   Queries<NarrowStages, kElement, kMasked>(a, stages, share, 0).attend([](int) {}, refill);
 }
 
+template <Element kElement>
+auto wide_kernel(int64_t head_size) {
+  return head_size <= 80   ? attend_wide<kElement, 80>
+         : head_size <= 96 ? attend_wide<kElement, 96>
+                           : attend_wide<kElement, 128>;
+}
+
 }  // namespace
 
-AttentionFunction wide_attention(DType dtype) {
-  return {dtype == DType::F16 ? attend_wide<Element::F16> : attend_wide<Element::BF16>, WideStages::kQueries,
-          3 * kWarpgroupThreads, WideStages::bytes(2)};
+AttentionFunction wide_attention(DType dtype, int64_t head_size) {
+  return {dtype == DType::F16 ? wide_kernel<Element::F16>(head_size) : wide_kernel<Element::BF16>(head_size),
+          WideStages::kQueries, 3 * kWarpgroupThreads, WideStages::bytes(2)};
 }
 
 AttentionFunction narrow_attention(DType dtype, bool masked, int64_t keys) {

@@ -101,10 +101,10 @@ struct Stages {
 };
 
 /// One consumer's queries. A lane has two of them, and element i of its scores and sums belongs to number i / 2 % 2.
-template <class Memory, Element kElement, bool kMasked>
+/// The products take only the first kHeadSize columns of the panels.
+template <class Memory, Element kElement, bool kMasked, int kHeadSize = Memory::kHeadSize>
 class Queries {
   static constexpr DType kType = half_of(kElement);
-  static constexpr int kHeadSize = Memory::kHeadSize;
   static constexpr int kScores = kTurnKeys / 2;
   /// In registers, which three blocks of narrow heads cannot spare.
   static constexpr bool kHoldsQueries = kHeadSize > kPanelColumns;
@@ -256,7 +256,7 @@ class Queries {
       store_matrices(chunk_at(lane_index() % 16, 2 * i + lane_index() / 16), words);
     }
     __syncwarp();
-    constexpr int kChunks = kHeadSize / 8;
+    constexpr int kChunks = Memory::kHeadSize / 8;
     const int chunk = lane_index() % kChunks;
     uint16_t* column = a_.result + share_.offset(a_.result_strides) + 8 * chunk;
 #pragma unroll

@@ -68,11 +68,10 @@ __device__ __forceinline__ void pin(uint32_t (&fragments)[N][4]) {
 #define HOTGRAPH_NAMES_32                                                  \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define HOTGRAPH_NAMES_64                                                            \
-  HOTGRAPH_NAMES_32                                                                  \
-  ", "                                                                               \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define HOTGRAPH_NAMES_40 HOTGRAPH_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define HOTGRAPH_NAMES_48 HOTGRAPH_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define HOTGRAPH_NAMES_64 \
+  HOTGRAPH_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define HOTGRAPH_NAMES_96                                                            \
   HOTGRAPH_NAMES_64                                                                  \
   ", "                                                                               \
@@ -87,6 +86,8 @@ __device__ __forceinline__ void pin(uint32_t (&fragments)[N][4]) {
 #define HOTGRAPH_SUMS_16(i) \
   HOTGRAPH_SUMS_4(i), HOTGRAPH_SUMS_4((i) + 4), HOTGRAPH_SUMS_4((i) + 8), HOTGRAPH_SUMS_4((i) + 12)
 #define HOTGRAPH_SUMS_32(i) HOTGRAPH_SUMS_16(i), HOTGRAPH_SUMS_16((i) + 16)
+#define HOTGRAPH_SUMS_40(i) HOTGRAPH_SUMS_32(i), HOTGRAPH_SUMS_4((i) + 32), HOTGRAPH_SUMS_4((i) + 36)
+#define HOTGRAPH_SUMS_48(i) HOTGRAPH_SUMS_32(i), HOTGRAPH_SUMS_16((i) + 32)
 #define HOTGRAPH_SUMS_64(i) HOTGRAPH_SUMS_32(i), HOTGRAPH_SUMS_32((i) + 32)
 #define HOTGRAPH_SUMS_96(i) HOTGRAPH_SUMS_64(i), HOTGRAPH_SUMS_32((i) + 64)
 #define HOTGRAPH_SUMS_128(i) HOTGRAPH_SUMS_64(i), HOTGRAPH_SUMS_64((i) + 64)
@@ -122,6 +123,10 @@ __device__ __forceinline__ void multiply_held(float (&sums)[N], const uint32_t (
 #define HOTGRAPH_SIZES(kind)                                                                         \
   if constexpr (N == 32)                                                                             \
     HOTGRAPH_WGMMA(32, "n64" kind, "{%32, %33, %34, %35}, %36", "%37", ", %38", HOTGRAPH_OPERANDS);  \
+  if constexpr (N == 40)                                                                             \
+    HOTGRAPH_WGMMA(40, "n80" kind, "{%40, %41, %42, %43}, %44", "%45", ", %46", HOTGRAPH_OPERANDS);  \
+  if constexpr (N == 48)                                                                             \
+    HOTGRAPH_WGMMA(48, "n96" kind, "{%48, %49, %50, %51}, %52", "%53", ", %54", HOTGRAPH_OPERANDS);  \
   if constexpr (N == 64)                                                                             \
     HOTGRAPH_WGMMA(64, "n128" kind, "{%64, %65, %66, %67}, %68", "%69", ", %70", HOTGRAPH_OPERANDS); \
   if constexpr (N == 128)                                                                            \
