@@ -44,7 +44,7 @@ constexpr double kReachOfFours = 120.0 / 132;
 constexpr double kPowerPerKib = 0.004;
 /// The most that L2 gives all multiprocessors together.
 constexpr double kL2BytesPerNanosecond = 8000;
-/// Up to this many steps, the tiles' costs already allow for that.
+/// Up to this many steps, and for windows, the choice measured better without that limit.
 constexpr int kShortLoop = 24;
 constexpr double kPairStart = 300;
 /// For each tap. The narrow tile is bound by shared memory.
@@ -100,7 +100,7 @@ double estimated_time(const Context& context, const HopperArguments& a, const Ho
     const double rest = (starts_late ? kNoEarlyStart : 0) + epilogue + merging;
     const double own = each <= 1 || fills ? waves * (loop + rest)
                                           : loop + rest + further * (kBesideAnother * (loop + epilogue) + merging);
-    return steps > kShortLoop ? std::max(own, reading_time(a, config) + rest) : own;
+    return steps > kShortLoop && a.image_rank == 0 ? std::max(own, reading_time(a, config) + rest) : own;
   }
   const double work = tile.team == Team::Joint
                           ? waves * (loop + epilogue)
